@@ -1,0 +1,58 @@
+"""Shared state for agents: stores what happened, serves what is true now, and signals each change."""
+
+from substrate.blocking import SyncStore, connect_sync
+from substrate.connection import connect
+from substrate.errors import (
+    Conflict,
+    CursorAhead,
+    EntityDeleted,
+    ExpectationFailed,
+    FieldPinned,
+    Forbidden,
+    Gone,
+    IdempotencyConflict,
+    Incompatible,
+    Invalid,
+    NotFound,
+    SubstrateError,
+    TooLarge,
+    Unauthorized,
+    Unavailable,
+    Unreadable,
+)
+from substrate.model.events import Event
+from substrate.model.limits import StoreLimits
+from substrate.model.records import Head, Observation, Page, Receipt, Snapshot
+from substrate.model.subscriptions import Subscription
+from substrate.store import Store
+
+__all__ = [
+    "Conflict",
+    "CursorAhead",
+    "EntityDeleted",
+    "Event",
+    "ExpectationFailed",
+    "FieldPinned",
+    "Forbidden",
+    "Gone",
+    "Head",
+    "IdempotencyConflict",
+    "Incompatible",
+    "Invalid",
+    "NotFound",
+    "Observation",
+    "Page",
+    "Receipt",
+    "Snapshot",
+    "Store",
+    "StoreLimits",
+    "Subscription",
+    "SubstrateError",
+    "SyncStore",
+    "TooLarge",
+    "Unauthorized",
+    "Unavailable",
+    "Unreadable",
+    "connect",
+    "connect_sync",
+]

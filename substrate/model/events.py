@@ -1,0 +1,141 @@
+"""Events: one for each observation, in CloudEvents 1.0, and the scopes that select them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from pydantic import Field
+
+from substrate.errors import Invalid
+from substrate.model import names
+from substrate.model.records import Record, Writer
+from substrate.model.times import Time
+
+MAX_SCOPE_TYPES = 100
+
+
+class EventData(Record):
+    position: int
+    entity: str
+    entity_type: str
+    entity_id: str
+    version: int
+    op: str
+    kind: str | None
+    changed: list[str]
+    fields: dict[str, Any] | None = Field(
+        default=None,
+        exclude_if=lambda fields: fields is None,
+        description="The new values of `changed`; one that was unset is absent. Left out past 16 KiB.",
+    )
+    truncated: bool = Field(default=False, exclude_if=lambda truncated: not truncated)
+    writer: Writer
+    caused_by: str | None
+
+
+class Event(Record):
+    """A CloudEvent. The members of `data` can be read from the event itself: `event.position`, `event.fields`."""
+
+    specversion: Literal["1.0"] = "1.0"
+    id: str
+    source: str
+    type: str
+    subject: str
+    time: Time
+    data: EventData
+    previousposition: str | None = Field(
+        default=None,
+        exclude_if=lambda previous: previous is None,
+        description="In a webhook: the position of the event before this one in the subscription.",
+    )
+
+    @cached_property
+    def encoded(self) -> bytes:
+        """The event as JSON, encoded once however many streams send it."""
+        return self.__pydantic_serializer__.to_json(self)
+
+    def following(self, previous: int) -> Self:
+        """This event as a subscription sends it, after the one at position `previous`."""
+        members: Mapping[str, Any] = {name: getattr(self, name) for name in type(self).model_fields}
+        return type(self)(**{**members, "previousposition": str(previous)})
+
+    @property
+    def position(self) -> int:
+        return self.data.position
+
+    @property
+    def entity(self) -> str:
+        return self.data.entity
+
+    @property
+    def entity_type(self) -> str:
+        return self.data.entity_type
+
+    @property
+    def entity_id(self) -> str:
+        return self.data.entity_id
+
+    @property
+    def version(self) -> int:
+        return self.data.version
+
+    @property
+    def op(self) -> str:
+        return self.data.op
+
+    @property
+    def kind(self) -> str | None:
+        return self.data.kind
+
+    @property
+    def changed(self) -> list[str]:
+        return self.data.changed
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """Empty if `truncated`: read the snapshot then."""
+        return self.data.fields or {}
+
+    @property
+    def truncated(self) -> bool:
+        return self.data.truncated
+
+    @property
+    def writer(self) -> Writer:
+        return self.data.writer
+
+    @property
+    def caused_by(self) -> str | None:
+        return self.data.caused_by
+
+
+class EventPage(Record):
+    """Events in order. `next` is the cursor to go on from, and moves past events outside the scope."""
+
+    items: list[Event]
+    next: int
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Everything, some types, or one entity."""
+
+    types: tuple[str, ...] = ()
+    entity: str | None = None
+
+    @classmethod
+    def of(cls, types: Sequence[str] | None, entity: str | None) -> Self:
+        if isinstance(types, str):
+            raise Invalid(f"types is a list. Write [{types!r:.80}].")
+        if types and entity is not None:
+            raise Invalid("A scope is some types or one entity. Give one of them.")
+        if types and len(types) > MAX_SCOPE_TYPES:
+            raise Invalid(f"A scope has at most {MAX_SCOPE_TYPES} types. Follow everything instead.")
+        unique = tuple(sorted({names.type_name(name) for name in types or ()}))
+        return cls(unique, None if entity is None else names.entity_name(entity))
+
+    def holds(self, event: Event) -> bool:
+        if self.entity is not None:
+            return event.data.entity == self.entity
+        return not self.types or event.data.entity_type in self.types

@@ -1,0 +1,36 @@
+"""The base of everything that a caller sends: unknown keys and wrong types are refused by name."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from substrate.errors import Invalid
+
+_SHOWN_FAULTS = 5
+
+
+class Input(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, serialize_by_alias=True)
+
+    @classmethod
+    def of(cls, given: Any) -> Self:
+        """Validate `given`, raising `Invalid` rather than pydantic's own error."""
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            faults = error.errors(include_input=False, include_url=False)[:_SHOWN_FAULTS]
+            raise Invalid(
+                " ".join(cls._explain(fault["type"], fault["loc"], fault["msg"]) for fault in faults)
+            ) from None
+
+    @classmethod
+    def _explain(cls, kind: str, location: tuple[int | str, ...], message: str) -> str:
+        place = ".".join(map(str, location))[:80].encode(errors="backslashreplace").decode()
+        if kind == "extra_forbidden":
+            known = ", ".join(field.alias or name for name, field in cls.model_fields.items())
+            return f"Unknown key {place!r}. " + (f"The keys are: {known}." if len(location) == 1 else "Leave it out.")
+        if kind == "missing":
+            return f"The key {place!r} is missing. Add it."
+        if kind == "model_type":
+            return f"{place or 'The request'} must be a JSON object."
+        return f"{place or 'The request'}: {message}."

@@ -1,0 +1,135 @@
+"""What the store gives back: plain frozen values, the same on every kind of connection."""
+
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from substrate.model.times import Time
+
+Item = TypeVar("Item")
+Tier = Literal["local", "signed", "token", "guest"]
+
+
+class Record(BaseModel):
+    """Unknown keys are ignored, so that an older client can read a newer server."""
+
+    model_config = ConfigDict(frozen=True, serialize_by_alias=True, validate_by_name=True)
+
+
+class Writer(Record):
+    """Who wrote an observation. The store sets this, never the payload."""
+
+    id: str
+    tier: Tier
+    origin: str | None = Field(
+        default=None,
+        exclude_if=lambda origin: origin is None,
+        description="Only on a writer from another instance: the origin that vouches for it.",
+    )
+
+
+class Receipt(Record):
+    """Proof that a write is on disk."""
+
+    id: str
+    entity: str
+    position: int
+    version: int
+    changed: list[str] = Field(description="The fields whose value this write changed.")
+    shadowed: list[str] = Field(description="The fields that a correction kept this write from setting.")
+    replayed: bool
+
+
+class LostWrite(Record):
+    """A write of one field that lost to a concurrent one."""
+
+    observation: str
+    value: Any = None
+    unset: bool = False
+
+
+class Snapshot(Record):
+    """An entity's fields, as derived from its observations."""
+
+    entity: str
+    version: int
+    fields: dict[str, Any]
+    provenance: dict[str, str] = Field(description="For each field, the observation that set it.")
+    pinned: list[str]
+    conflicts: dict[str, list[LostWrite]]
+    deleted: bool
+    updated_at: Time
+
+
+class Observation(Record):
+    """One recorded fact. In a fork's inherited history, `entity` is the entity that it was written to."""
+
+    id: str
+    entity: str
+    position: int
+    version: int
+    origin: str
+    op: str
+    kind: str | None
+    fields: dict[str, Any]
+    unset: list[str]
+    body: Any
+    changed: list[str]
+    shadowed: list[str]
+    source: dict[str, Any] | None = Field(default=None, alias="from", description="A fork's source and its version.")
+    writer: Writer
+    recorded_at: Time
+    observed_at: Time
+    caused_by: str | None
+    frontier: dict[str, int]
+    hash: str
+
+
+class Page(Record, Generic[Item]):
+    """Part of a list. Pass `next` as `after` to go on; it is None on the last page."""
+
+    items: list[Item]
+    next: Any = None
+
+
+class Info(Record):
+    """Which instance this is, and how far its log reaches."""
+
+    origin: str
+    position: int
+
+
+class Cursor(Record):
+    """A consumer's saved position, and how many positions the log has moved since."""
+
+    name: str
+    position: int
+    lag: int
+    updated_at: Time
+
+
+class Head(Record):
+    """The end of the log, signed. Kept elsewhere, it proves later that nothing before it was changed or cut."""
+
+    origin: str
+    public_key: str
+    position: int
+    chain: str
+    signature: str
+
+
+class Verification(Record):
+    """The result of checking the log. `head` is given only if all is well."""
+
+    ok: bool
+    observations: int
+    damaged_position: int | None = None
+    problem: str | None = None
+    head: Head | None = None
+
+
+class Rebuild(Record):
+    """How many snapshots were derived again, and how many of them had differed."""
+
+    entities: int
+    repaired: int

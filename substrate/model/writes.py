@@ -1,0 +1,107 @@
+"""A write as a caller states it, and every check on it that needs no stored state."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from substrate.errors import Invalid, SubstrateError, TooLarge
+from substrate.model import jsontext, names, times
+from substrate.model.inputs import Input
+from substrate.model.limits import MAX_POSITION, StoreLimits
+
+Op = Literal["observe", "correct", "unpin", "delete", "restore", "fork"]
+EntityName = Annotated[str, AfterValidator(names.entity_name)]
+
+
+class Expect(Input):
+    """What must hold, inside the transaction, for the write to happen."""
+
+    version: int | None = Field(None, ge=0, le=MAX_POSITION, description="0: the entity must not exist.")
+    fields: dict[str, Any] = Field(default_factory=dict, description="null matches an absent field.")
+
+
+class ForkSource(Input):
+    """The snapshot that a fork starts from: by version, by observation, or else the latest."""
+
+    entity: EntityName
+    version: int | None = Field(None, ge=1, le=MAX_POSITION)
+    observation: str | None = None
+
+
+class Write(Input):
+    """One fact about one entity."""
+
+    entity: EntityName = Field(examples=["task/42"])
+    op: Op = "observe"
+    kind: str | None = Field(None, description="The writer's own label.")
+    fields: dict[str, Any] = Field(default_factory=dict, description="Merged into the snapshot, key by key.")
+    unset: list[str] = Field(default_factory=list, strict=False)
+    body: Any = Field(None, description="Kept in the history only.")
+    expect: Expect | None = None
+    idempotency_key: str | None = None
+    observed_at: Annotated[times.Time, BeforeValidator(lambda given: times.moment(given, "observed_at"))] | None = None
+    caused_by: str | None = Field(None, description="The id of an observation.")
+    source: ForkSource | None = Field(None, alias="from")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.kind is not None:
+            names.label(self.kind, "kind")
+        if self.idempotency_key is not None:
+            names.label(self.idempotency_key, "idempotency_key")
+        if self.caused_by is not None:
+            names.label(self.caused_by, "caused_by")
+        if self.unset and (both := self.fields.keys() & self.unset):
+            raise Invalid(f"The field {min(both)!r:.80} is in both fields and unset. Keep one of them.")
+        if self.op != "observe" or self.source is not None:
+            self._check_op()
+        return self
+
+    def _check_op(self) -> None:
+        if (self.op == "fork") != (self.source is not None):
+            raise Invalid('The op "fork" and the key "from" go together. Give both, or neither.')
+        if self.source and names.type_of(self.source.entity) != names.type_of(self.entity):
+            raise Invalid(f"A fork keeps its source's type. Name it {names.type_of(self.source.entity)}/<id>.")
+        if self.op == "correct" and not (self.fields or self.unset):
+            raise Invalid("A correction pins the fields that it names. Give fields or unset.")
+        if self.op == "unpin" and (self.fields or not self.unset):
+            raise Invalid("An unpin takes no fields. Name the pinned fields in unset.")
+        if self.op in ("delete", "restore") and (self.fields or self.unset):
+            raise Invalid(f"A {self.op} changes no fields. Send them in a write of their own.")
+
+
+WriteLike = Write | Mapping[str, Any]
+
+
+def check_writes(given: Sequence[WriteLike], limits: StoreLimits) -> list[Write]:
+    """Validate an array of writes. A refusal says which write it is about."""
+    if not isinstance(given, list | tuple) or not given:
+        raise Invalid("Give a list of at least one write.")
+    if len(given) > limits.array_writes:
+        raise TooLarge(f"The array has {len(given):,} writes; the limit is {limits.array_writes:,}. Split it.")
+    writes = []
+    for index, item in enumerate(given):
+        try:
+            writes.append(_check_write(item, limits))
+        except SubstrateError as error:
+            raise locate(error, index, len(given)) from None
+    return writes
+
+
+def locate(error: SubstrateError, index: int, count: int) -> SubstrateError:
+    """The same error, naming its place in an array."""
+    if count == 1:
+        return error
+    return type(error)(f"Write {index + 1} of {count}: {error}", **{**error.details, "index": index})
+
+
+def _check_write(given: WriteLike, limits: StoreLimits) -> Write:
+    write = Write.of(given)
+    jsontext.check(write.fields, "fields", limits.depth)
+    jsontext.check(write.body, "body", limits.depth)
+    if write.unset:
+        jsontext.check(write.unset, "unset", limits.depth)
+    if write.expect:
+        jsontext.check(write.expect.fields, "expect.fields", limits.depth)
+    return write

@@ -1,0 +1,1 @@
+"""Tells the outside about commits: the live feed and webhooks."""

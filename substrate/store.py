@@ -1,0 +1,212 @@
+"""The one store interface. A file and an HTTP server keep the same promises and raise the same errors."""
+
+from __future__ import annotations
+
+import builtins
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Self, TypedDict, Unpack
+
+from substrate.model.events import Event, EventPage
+from substrate.model.limits import DEFAULT_PAGE
+from substrate.model.records import Cursor, Head, Info, Observation, Page, Rebuild, Receipt, Snapshot, Verification
+from substrate.model.subscriptions import Delivery, Subscription
+from substrate.model.writes import WriteLike
+
+Fields = Mapping[str, Any]
+
+
+class WriteOptions(TypedDict, total=False):
+    """What any write may carry."""
+
+    kind: str | None
+    body: Any
+    expect: Mapping[str, Any] | None
+    idempotency_key: str | None
+    observed_at: datetime | str | None
+    caused_by: str | None
+
+
+class Store(ABC):
+    """Made by `connect`, and opened with `async with`."""
+
+    async def __aenter__(self) -> Self:
+        await self._open()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._close()
+
+    @abstractmethod
+    async def _open(self) -> None: ...
+
+    @abstractmethod
+    async def _close(self) -> None: ...
+
+    # Writing
+
+    @abstractmethod
+    async def write_all(self, writes: Sequence[WriteLike]) -> builtins.list[Receipt]:
+        """Commit these writes whole or not at all, each seeing those before it. Returns once they are on disk."""
+
+    async def write(self, write: WriteLike) -> Receipt:
+        """Commit one write, given as the JSON object that `POST /v1/observations` takes."""
+        return (await self.write_all([write]))[0]
+
+    async def observe(
+        self, entity: str, fields: Fields | None = None, *, unset: Sequence[str] = (), **options: Unpack[WriteOptions]
+    ) -> Receipt:
+        """Set and unset fields, creating the entity if need be."""
+        return await self.write({"entity": entity, "fields": _or_empty(fields), "unset": unset, **options})
+
+    async def correct(
+        self, entity: str, fields: Fields | None = None, *, unset: Sequence[str] = (), **options: Unpack[WriteOptions]
+    ) -> Receipt:
+        """Set fields and pin them, so that a later `observe` cannot change them."""
+        write = {"entity": entity, "op": "correct", "fields": _or_empty(fields), "unset": unset}
+        return await self.write({**write, **options})
+
+    async def unpin(self, entity: str, unset: Sequence[str], **options: Unpack[WriteOptions]) -> Receipt:
+        """Let `observe` change the named fields again. They keep their values."""
+        return await self.write({"entity": entity, "op": "unpin", "unset": unset, **options})
+
+    async def delete(self, entity: str, **options: Unpack[WriteOptions]) -> Receipt:
+        """Hide the entity. Its history stays."""
+        return await self.write({"entity": entity, "op": "delete", **options})
+
+    async def restore(self, entity: str, **options: Unpack[WriteOptions]) -> Receipt:
+        """Show a deleted entity again."""
+        return await self.write({"entity": entity, "op": "restore", **options})
+
+    async def fork(
+        self,
+        entity: str,
+        source: str,
+        *,
+        version: int | None = None,
+        observation: str | None = None,
+        fields: Fields | None = None,
+        unset: Sequence[str] = (),
+        **options: Unpack[WriteOptions],
+    ) -> Receipt:
+        """Make `entity` from a snapshot of `source`, inheriting its history by reference."""
+        start = {"entity": source, "version": version, "observation": observation}
+        write = {"entity": entity, "op": "fork", "from": start, "fields": _or_empty(fields), "unset": unset}
+        return await self.write({**write, **options})
+
+    # Reading
+
+    @abstractmethod
+    async def get(
+        self,
+        entity: str,
+        *,
+        version: int | None = None,
+        observation: str | None = None,
+        at: datetime | str | None = None,
+    ) -> Snapshot:
+        """The snapshot, now or at one point of the past. Raises `NotFound`, or `Gone` if it is deleted now."""
+
+    @abstractmethod
+    async def list(
+        self,
+        type: str | None = None,
+        *,
+        where: Fields | None = None,
+        order: str | None = None,
+        prefix: str | None = None,
+        after: str | None = None,
+        limit: int = DEFAULT_PAGE,
+    ) -> Page[Snapshot]:
+        """Snapshots that are not deleted, by name unless ordered.
+
+        `where` maps fields to values, or to `$eq`, `$ne`, `$gt`, `$gte`, `$lt`, `$lte`, `$in` and `$nin`. `order` is a
+        field or `$updated`, with `-` before it to descend. `prefix` is how the ids of `type` must begin.
+        """
+
+    @abstractmethod
+    async def history(self, entity: str, *, after: int = 0, limit: int = DEFAULT_PAGE) -> Page[Observation]:
+        """The observations after version `after`, oldest first, inherited ones included."""
+
+    @abstractmethod
+    async def info(self) -> Info:
+        """This instance's origin and latest position."""
+
+    # Signals
+
+    @abstractmethod
+    async def events(
+        self,
+        *,
+        after: int = 0,
+        types: Sequence[str] | None = None,
+        entity: str | None = None,
+        limit: int = DEFAULT_PAGE,
+        wait: float = 0,
+    ) -> EventPage:
+        """The events after a position, waiting up to `wait` seconds (at most 60) for one. Empty means caught up."""
+
+    @abstractmethod
+    def follow(
+        self, *, after: int | None = None, types: Sequence[str] | None = None, entity: str | None = None
+    ) -> AsyncGenerator[Event, None]:
+        """Every event after a position, in order, then each new one. Without `after`, from when iteration starts."""
+
+    @abstractmethod
+    async def cursor(self, name: str) -> int | None:
+        """The position saved under this name, if any."""
+
+    @abstractmethod
+    async def save_cursor(self, name: str, position: int) -> None:
+        """Save a position, outside the log: it adds no observation and no event."""
+
+    @abstractmethod
+    async def cursors(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Cursor]:
+        """The saved cursors, by name."""
+
+    @abstractmethod
+    async def subscribe(
+        self,
+        url: str,
+        *,
+        types: Sequence[str] | None = None,
+        entity: str | None = None,
+        after: int | None = None,
+        max_batch: int = 1,
+    ) -> Subscription:
+        """Have `substrate serve` send events to `url`. Only this reply holds the signing `secret`."""
+
+    @abstractmethod
+    async def subscription(self, id: str) -> Subscription:
+        """One subscription, with its cursor, lag and failures."""
+
+    @abstractmethod
+    async def subscriptions(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Subscription]:
+        """The subscriptions, by id."""
+
+    @abstractmethod
+    async def unsubscribe(self, id: str) -> None:
+        """End a subscription."""
+
+    @abstractmethod
+    async def deliveries(self, id: str, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Delivery]:
+        """A subscription's recent attempts, newest first."""
+
+    @abstractmethod
+    async def seek(self, id: str, after: int) -> Subscription:
+        """Move a subscription's cursor, to replay or to skip."""
+
+    # Checking
+
+    @abstractmethod
+    async def verify(self, head: Head | None = None) -> Verification:
+        """Check the whole log and the snapshots, and that the log still holds a `head` saved earlier."""
+
+    @abstractmethod
+    async def rebuild(self) -> Rebuild:
+        """Derive every snapshot from the log again. Other writers may carry on meanwhile."""
+
+
+def _or_empty(fields: Fields | None) -> Any:
+    return {} if fields is None else dict(fields) if isinstance(fields, Mapping) else fields

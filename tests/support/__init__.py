@@ -1,0 +1,1 @@
+"""Real processes and patient waiting, for all the tests."""
