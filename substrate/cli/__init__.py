@@ -1,0 +1,1 @@
+"""The `substrate` command: a thin layer over the store interface."""

@@ -1,0 +1,209 @@
+"""What every command shares, in all three packages.
+
+    @click.command(epilog=kit.examples("substrate count task"))
+    @click.argument("type")
+    @kit.json_option
+    @kit.with_store()
+    async def count(store: Store, type: str, as_json: bool) -> None: ...
+
+A command raises `SubstrateError` or `click.ClickException` for a user's mistake, and `main` reports it. Stored text
+that is printed through this module cannot move the cursor, restyle the terminal or forge a line.
+"""
+
+import asyncio
+import functools
+import logging
+import os
+import signal
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import click
+
+from substrate.cli.output import note, plain, print_json, print_pairs, print_table, say, show, to_json
+from substrate.connection import connect, store_address
+from substrate.errors import NotFound
+from substrate.model.limits import MAX_PAGE
+from substrate.model.records import Page
+from substrate.store import Store
+
+__all__ = [
+    "Settings",
+    "examples",
+    "json_option",
+    "note",
+    "open_store",
+    "paged",
+    "plain",
+    "print_json",
+    "print_pairs",
+    "print_table",
+    "say",
+    "settings",
+    "setup_logging",
+    "show",
+    "stop_event",
+    "store_options",
+    "to_json",
+    "until_stopped",
+    "wants_json",
+    "with_store",
+]
+
+T = TypeVar("T")
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_STORE_OPTIONS = [
+    ("--writer", "NAME", "Who is writing, with direct access. A server takes it from the token."),
+    ("--token", "TOKEN", "The credential for a server. [env: SUBSTRATE_TOKEN]"),
+    ("--store", "PATH|URL", "The store. [env: SUBSTRATE_STORE; default: substrate.db]"),
+]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Which store a command was pointed at, by option, environment or default."""
+
+    store: str
+    token: str | None
+    writer: str | None
+
+
+def examples(*lines: str) -> str:
+    """An `epilog` that lists these command lines as they are written."""
+    return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
+
+
+def store_options(command: Decorated) -> Decorated:
+    """Accept `--store`, `--token` and `--writer` on a command or group. Read them with `settings`."""
+    for flag, metavar, text in _STORE_OPTIONS:
+        command = click.option(flag, metavar=metavar, help=text, expose_value=False, callback=_remember_text)(command)
+    return command
+
+
+def json_option(command: Decorated) -> Decorated:
+    """Accept `--json` as the argument `as_json`. It also turns an error into a problem object."""
+    return click.option("--json", "as_json", is_flag=True, help="Print JSON.", callback=_remember_json)(command)
+
+
+def settings() -> Settings:
+    """The store options of the running command. The one nearest the end of the command line wins."""
+    given = click.get_current_context().meta
+    return Settings(
+        store=store_address(given.get("substrate.store")),
+        token=given.get("substrate.token") or os.environ.get("SUBSTRATE_TOKEN") or None,
+        writer=given.get("substrate.writer"),
+    )
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta.get("substrate.json"))
+
+
+def open_store(*, create: bool = False) -> Store:
+    """The running command's store, to enter with `async with`. A missing file is an error unless `create`."""
+    chosen = settings()
+    if not create and "://" not in chosen.store and not os.path.exists(os.path.expanduser(chosen.store)):
+        raise NotFound(
+            f"There is no store at {os.path.abspath(chosen.store)}. Name one with --store or SUBSTRATE_STORE, "
+            "or start one with `substrate observe` or `substrate serve`."
+        )
+    return connect(chosen.store, token=chosen.token, writer=chosen.writer)
+
+
+def with_store(*, create: bool = False) -> Callable[[Callable[..., Awaitable[int | None]]], Callable[..., None]]:
+    """Run an async command with the open store as its first argument. A number that it returns is the exit status.
+
+    Pass `create=True` for commands that make entities, and for followers that may start before any writer.
+    """
+
+    def decorate(command: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:
+        async def opened(arguments: dict[str, Any]) -> int | None:
+            async with open_store(create=create) as store:
+                return await command(store, **arguments)
+
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            if status := asyncio.run(opened(arguments)):
+                click.get_current_context().exit(status)
+
+        return store_options(run)
+
+    return decorate
+
+
+async def paged(
+    fetch: Callable[..., Awaitable[Page[T]]], *arguments: Any, limit: int | None = None, **options: Any
+) -> AsyncIterator[T]:
+    """Every item of a list, or the first `limit`: `paged(store.list, "task", order="-priority")`."""
+    while limit is None or limit > 0:
+        page = await fetch(*arguments, limit=min(limit or MAX_PAGE, MAX_PAGE), **options)
+        for item in page.items:
+            yield item
+        if page.next is None:
+            return
+        options["after"] = page.next
+        if limit is not None:
+            limit -= len(page.items)
+
+
+def stop_event() -> asyncio.Event:
+    """An event that the first SIGTERM or SIGINT sets. A second one ends the process at once."""
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+
+    def on_signal() -> None:
+        stop.set()
+        for number in _STOP_SIGNALS:
+            loop.remove_signal_handler(number)
+            signal.signal(number, signal.SIG_DFL)
+
+    for number in _STOP_SIGNALS:
+        loop.add_signal_handler(number, on_signal)
+    return stop
+
+
+async def until_stopped(work: Coroutine[Any, Any, T]) -> T | None:
+    """Await `work`, or cancel it and return None at SIGTERM or SIGINT."""
+    task, stopped = asyncio.create_task(work), asyncio.create_task(stop_event().wait())
+    try:
+        await asyncio.wait([task, stopped], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        stopped.cancel()
+        task.cancel()
+        await asyncio.wait([task])
+    return None if task.cancelled() else task.result()
+
+
+def setup_logging(level: int = logging.INFO) -> None:
+    """Log to standard error, one line a record. Libraries log warnings only: their other lines hold whole URLs."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_LineFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    for package in ("substrate", "harness", "consumers"):
+        logging.getLogger(package).setLevel(level)
+
+
+class _LineFormatter(logging.Formatter):
+    converter = staticmethod(time.gmtime)
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return plain(super().formatMessage(record))
+
+    def formatException(self, ei: Any) -> str:
+        return plain(super().formatException(ei), lines=True)
+
+
+def _remember_text(context: click.Context, option: click.Parameter, value: str | None) -> None:
+    if value == "":
+        # Most likely an unset shell variable: falling back to the default would write to the wrong store.
+        raise click.BadParameter("it is empty. Give a value, or leave the option out.")
+    if value is not None:
+        context.meta[f"substrate.{option.name}"] = value
+
+
+def _remember_json(context: click.Context, option: click.Parameter, value: bool) -> bool:
+    context.meta["substrate.json"] = value or context.meta.get("substrate.json", False)
+    return bool(context.meta["substrate.json"])
