@@ -1,0 +1,182 @@
+"""What the Messages API refuses, as pure checks. Each refusal names the place in the request and the rule."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Set
+from typing import Any
+
+from harness.testing.prefix import SEALS, Prefix, blocks
+from harness.testing.script import Json
+
+MAX_CACHE_MARKS = 4
+PARAMETERS = {
+    *("cache_control", "container", "diagnostics", "inference_geo", "max_tokens", "messages", "metadata", "model"),
+    *("output_config", "service_tier", "speed", "stop_sequences", "stream", "system", "thinking", "tool_choice"),
+    "tools",
+}
+BETA_PARAMETERS = {
+    *("billing_policy", "compaction", "context_management", "fallback_credit_token", "fallbacks", "mcp_servers"),
+    *("resumption", "server_timeout_minutes", "thread"),
+}
+# For each type of block: its required members, then its optional ones. Other types pass unchecked.
+BLOCKS: dict[str, tuple[dict[str, type], set[str]]] = {
+    "text": ({"text": str}, {"cache_control", "citations"}),
+    "tool_use": ({"id": str, "name": str, "input": dict}, {"cache_control", "caller", "toolset_name"}),
+    "tool_result": ({"tool_use_id": str}, {"cache_control", "content", "is_error", "status", "toolset_name"}),
+    "thinking": ({"thinking": str, "signature": str}, set()),
+    "redacted_thinking": ({"data": str}, set()),
+}
+TOOL_OPTIONS = {
+    *("allowed_callers", "cache_control", "defer_loading", "description", "eager_input_streaming", "input_examples"),
+    *("strict", "type"),
+}
+
+
+class Refusal(Exception):
+    """A request that gets an error instead of a reply."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def check_request(request: Json, *, beta: bool) -> None:
+    """Everything that can be judged from the request alone, except signatures."""
+    allowed = PARAMETERS | BETA_PARAMETERS if beta else PARAMETERS
+    _check_members("", request, {"model": str, "max_tokens": int, "messages": list}, allowed)
+    if request["max_tokens"] < 1:
+        raise Refusal("max_tokens: must be at least 1")
+    _check_tools(request.get("tools", []))
+    if request.get("system"):
+        _check_content("system", request["system"])
+    if not request["messages"]:
+        raise Refusal("messages: at least one message is required")
+    for index, message in enumerate(request["messages"]):
+        where = f"messages.{index}"
+        _check_members(f"{where}.", message, {"role": str, "content": object}, set())
+        if message["role"] not in (("user", "assistant", "system") if index else ("user",)):
+            raise Refusal(f"{where}.role: unexpected role {message['role']!r}")
+        if not message["content"]:
+            raise Refusal(f"{where}: all messages must have non-empty content")
+        _check_content(f"{where}.content", message["content"])
+    _check_pairing(request["messages"])
+    if (marks := cache_marks(request)) > MAX_CACHE_MARKS:
+        raise Refusal(f"A maximum of {MAX_CACHE_MARKS} blocks with cache_control may be provided. Found {marks}.")
+
+
+def check_history(request: Json, thoughts: Mapping[str, int], paused: Set[str]) -> tuple[Prefix, int]:
+    """Check that earlier replies came back as they were sent.
+
+    `thoughts` and `paused` describe the replies sent so far, by the digest of what they answered. Returns the whole
+    request's prefix, and the tokens in the request before this one.
+    """
+    prefix, answered, earlier_tokens = Prefix(request), "", 0
+    for index, message in enumerate(request["messages"]):
+        content = blocks(message["content"])
+        if message["role"] == "assistant":
+            answered, earlier_tokens = prefix.digest, prefix.tokens
+            if sum(block["type"] in SEALS for block in content) < thoughts.get(answered, 0):
+                raise Refusal(f"messages.{index}: a thinking block of the original reply is missing")
+        for place, block in enumerate(content):
+            if block["type"] in SEALS and block[SEALS[block["type"]]] != prefix.seal(block):
+                raise Refusal(
+                    f"messages.{index}.content.{place}: invalid signature in thinking block. It was altered or moved, "
+                    "or the system prompt, tools or messages before it have changed"
+                )
+            prefix.add(message["role"], block)
+    if request["messages"][-1]["role"] == "assistant" and answered not in paused:
+        raise Refusal("messages: prefill is not supported; the conversation must end with a user message")
+    return prefix, earlier_tokens
+
+
+def cache_marks(request: Json) -> int:
+    holders = [request, *request.get("tools", []), *blocks(request.get("system"))]
+    for message in request["messages"]:
+        holders.extend(_nested(message["content"]))
+    return sum(bool(holder.get("cache_control")) for holder in holders)
+
+
+def _nested(content: Any) -> Iterator[Json]:
+    for block in blocks(content):
+        yield block
+        if block["type"] == "tool_result":
+            yield from blocks(block.get("content"))
+
+
+def _check_members(where: str, value: Any, required: Mapping[str, type], optional: Set[str]) -> None:
+    if not isinstance(value, dict):
+        raise Refusal(f"{where.rstrip('.')}: Input should be an object")
+    for name, expected in required.items():
+        if name not in value:
+            raise Refusal(f"{where}{name}: Field required")
+        if not isinstance(value[name], expected):
+            raise Refusal(f"{where}{name}: Input should be a valid {expected.__name__}")
+    for name in value:
+        if name not in required and name not in optional:
+            raise Refusal(f"{where}{name}: Extra inputs are not permitted")
+
+
+def _check_tools(tools: Any) -> None:
+    if not isinstance(tools, list):
+        raise Refusal("tools: Input should be a valid list")
+    names = set()
+    for index, tool in enumerate(tools):
+        if isinstance(tool, dict) and tool.get("type") not in (None, "custom"):
+            continue
+        _check_members(f"tools.{index}.", tool, {"name": str, "input_schema": dict}, TOOL_OPTIONS)
+        if not re.fullmatch(r"[a-zA-Z0-9_-]{1,128}", tool["name"]):
+            raise Refusal(f"tools.{index}.name: use 1 to 128 letters, digits, underscores and hyphens")
+        if tool["input_schema"].get("type") != "object":
+            raise Refusal(f"tools.{index}.input_schema.type: Input should be 'object'")
+        if tool["name"] in names:
+            raise Refusal(f"tools.{index}.name: tool names must be unique")
+        names.add(tool["name"])
+
+
+def _check_content(where: str, content: Any) -> None:
+    if not isinstance(content, str | list):
+        raise Refusal(f"{where}: Input should be a string or a list of blocks")
+    for index, block in enumerate(blocks(content)):
+        here = f"{where}.{index}"
+        if not isinstance(block, dict) or not isinstance(block.get("type"), str):
+            raise Refusal(f"{here}.type: Field required")
+        if block["type"] in BLOCKS:
+            required, optional = BLOCKS[block["type"]]
+            _check_members(f"{here}.", block, required, {"type", *optional})
+        if block["type"] == "text" and not block["text"].strip():
+            raise Refusal(f"{here}: text content blocks must contain non-whitespace text")
+        if block["type"] == "tool_result":
+            result = block.get("content", "")
+            if block.get("is_error") and not result:
+                raise Refusal(f"{here}: content cannot be empty if is_error is true")
+            if not isinstance(result, str):
+                _check_content(f"{here}.content", result)
+
+
+def _check_pairing(messages: list[Json]) -> None:
+    seen: set[str] = set()
+    unanswered: set[str] = set()
+    for index, message in enumerate([*messages, {"role": "user", "content": []}]):
+        content = blocks(message["content"])
+        for place, block in enumerate(content):
+            if block["type"] != "tool_result":
+                continue
+            where, id = f"messages.{index}.content.{place}", block["tool_use_id"]
+            if message["role"] != "user":
+                raise Refusal(f"{where}: tool_result blocks belong in user messages")
+            if place and content[place - 1]["type"] != "tool_result":
+                raise Refusal(f"{where}: tool_result blocks must come before any other content")
+            if id not in unanswered:
+                raise Refusal(f"{where}: unexpected tool_result: the previous message has no unanswered tool_use {id}")
+            unanswered.remove(id)
+        if unanswered:
+            ids = ", ".join(sorted(unanswered))
+            raise Refusal(f"messages.{index - 1}: tool_use ids were found without tool_result blocks next: {ids}")
+        for id in (block["id"] for block in content if block["type"] == "tool_use"):
+            if message["role"] != "assistant":
+                raise Refusal(f"messages.{index}: tool_use blocks belong in assistant messages")
+            if id in seen:
+                raise Refusal(f"messages.{index}: tool_use ids must be unique: {id}")
+            seen.add(id)
+            unanswered.add(id)
