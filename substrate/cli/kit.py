@@ -22,7 +22,7 @@ from typing import Any, TypeVar
 
 import click
 
-from substrate.cli.output import note, plain, print_json, print_pairs, print_table, say, show, to_json
+from substrate.cli.output import note, plain, print_all, print_json, print_pairs, print_table, say, show, to_json
 from substrate.connection import connect, store_address
 from substrate.errors import NotFound
 from substrate.model.limits import MAX_PAGE
@@ -33,10 +33,12 @@ __all__ = [
     "Settings",
     "examples",
     "json_option",
+    "limit_option",
     "note",
     "open_store",
     "paged",
     "plain",
+    "print_all",
     "print_json",
     "print_pairs",
     "print_table",
@@ -87,6 +89,12 @@ def store_options(command: Decorated) -> Decorated:
 def json_option(command: Decorated) -> Decorated:
     """Accept `--json` as the argument `as_json`. It also turns an error into a problem object."""
     return click.option("--json", "as_json", is_flag=True, help="Print JSON.", callback=_remember_json)(command)
+
+
+def limit_option(command: Decorated) -> Decorated:
+    """Accept `--limit` as the argument `limit`, for `paged`."""
+    option = click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Show at most N. Default: all.")
+    return option(command)
 
 
 def settings() -> Settings:

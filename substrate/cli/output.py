@@ -3,17 +3,20 @@
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import pydantic_core
 from rich.cells import cell_len, set_cell_size
 
 from substrate.model.times import to_text
 
+Item = TypeVar("Item")
+
 # Controls, line separators, overrides of the writing direction, and what UTF-8 cannot hold.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_ROWS_AT_ONCE = 1000
 _GAP = "  "
 _WIDEST_PADDING = 60
 _NARROWEST_LAST_COLUMN = 30
@@ -63,6 +66,41 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], *, empty
         note(empty)
         return
     _print_columns([[heading.upper() for heading in headings], *cells], cut=sys.stdout.isatty())
+
+
+async def print_all(
+    items: AsyncIterable[Item],
+    headings: Sequence[str],
+    row: Callable[[Item], Sequence[Any]],
+    *,
+    as_json: bool,
+    empty: str = "Nothing to show.",
+) -> None:
+    """Print a list of any length as it arrives: one JSON array, or a table with `row(item)` for each item."""
+    if as_json:
+        await _print_array(items)
+        return
+    rows, any_items = [[heading.upper() for heading in headings]], False
+    async for item in items:
+        any_items = True
+        rows.append([show(value) for value in row(item)])
+        if len(rows) == _ROWS_AT_ONCE:
+            _print_columns(rows, cut=sys.stdout.isatty())
+            rows = []
+    if any_items:
+        _print_columns(rows, cut=sys.stdout.isatty())
+    else:
+        note(empty)
+
+
+async def _print_array(items: AsyncIterable[Any]) -> None:
+    # The bracket waits for the first item, so that a refused request prints nothing.
+    before = b"["
+    async for item in items:
+        sys.stdout.buffer.write(before + to_json(item).encode())
+        before = b",\n"
+    sys.stdout.buffer.write(b"[]\n" if before == b"[" else b"]\n")
+    sys.stdout.buffer.flush()
 
 
 def print_pairs(pairs: Mapping[str, Any]) -> None:

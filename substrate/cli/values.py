@@ -1,0 +1,84 @@
+"""Reading what people type and save: KEY=VALUE pairs, conditions, and files in any Unicode encoding."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import jiter
+
+from substrate.errors import Invalid, TooLarge, Unreadable
+from substrate.model import jsontext
+
+_OPERATORS = {"!=": "$ne", ">=": "$gte", "<=": "$lte", "=": "$eq", ">": "$gt", "<": "$lt"}
+_CONDITION = re.compile(rf"(.+?)\s*({'|'.join(_OPERATORS)})\s*(.*)", re.DOTALL)
+
+
+def is_json(text: str) -> bool:
+    try:
+        jiter.from_json(text.encode(), allow_inf_nan=False)
+    except ValueError:
+        return False
+    return True
+
+
+def value(text: str) -> Any:
+    """The JSON value that `text` spells, or else the text itself: 7 is a number, while 007 and NaN are text."""
+    return jsontext.parse(text.encode()) if is_json(text) else text
+
+
+def pairs(typed: Iterable[str], texts: Iterable[str] = ()) -> dict[str, Any]:
+    """Fields from KEY=VALUE words. The values of `texts` stay text whatever they look like."""
+    fields: dict[str, Any] = {}
+    for words, read in ((typed, value), (texts, str)):
+        for word in words:
+            key, equals, text = word.partition("=")
+            if not key or not equals:
+                raise Invalid(f"{word!r:.80} is not KEY=VALUE. Write status=open, or 'title=two words' in quotes.")
+            if key in fields:
+                raise Invalid(f"The key {key!r:.80} is given twice. Give it once; a list is written '[1, 2]'.")
+            fields[key] = read(text)
+    return fields
+
+
+def conditions(words: Iterable[str]) -> dict[str, Any]:
+    """One `where` object that holds all of these: `status=open`, `priority>=2`, or such an object in JSON."""
+    where: dict[str, dict[str, Any]] = {}
+    for word in words:
+        for key, wanted in _condition(word).items():
+            is_operators = isinstance(wanted, dict) and any(name.startswith("$") for name in wanted)
+            for operator, operand in (wanted if is_operators else {"$eq": wanted}).items():
+                if operator in where.setdefault(key, {}):
+                    raise Invalid(f"{key!r:.80} is tested twice in the same way. For several values use $in or $nin.")
+                where[key][operator] = operand
+    return where
+
+
+def _condition(word: str) -> dict[str, Any]:
+    if word.lstrip().startswith("{"):
+        return dict(jsontext.parse(word.encode(errors="surrogateescape")))
+    if not (match := _CONDITION.fullmatch(word)):
+        raise Invalid(f"{word!r:.80} is not a condition. Write status=open, 'priority>=2', or a JSON object.")
+    key, sign, text = match.groups()
+    if sign == "=":
+        return {key: value(text.removeprefix("=").lstrip())}  # == is a common habit
+    return {key: {_OPERATORS[sign]: value(text)}}
+
+
+def read_text(path: str, most_bytes: int) -> str:
+    """A file, or standard input for `-`, in UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    try:
+        if path == "-":
+            data = sys.stdin.buffer.read(most_bytes + 1)
+        else:
+            with open(path, "rb") as file:
+                data = file.read(most_bytes + 1)
+    except OSError as error:
+        raise Invalid(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    if len(data) > most_bytes:
+        raise TooLarge(f"{path} is larger than {most_bytes:,} bytes. Check that it is the right file.")
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise Unreadable(f"{path} is not Unicode text (at byte {error.start}). Save it as UTF-8.") from None

@@ -1,0 +1,162 @@
+"""The commands that write. Each sends one observation, and prints its receipt once it is on disk."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from substrate.cli import kit, values
+from substrate.model.limits import StoreLimits
+from substrate.model.records import Receipt
+from substrate.model.writes import Write, check_writes
+
+_LIMITS = StoreLimits()
+
+
+def _stack(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+_field_options = _stack(
+    click.argument("pairs", nargs=-1, metavar="[KEY=VALUE]..."),
+    click.option("--text", multiple=True, metavar="KEY=VALUE", help="Set a field to text, even if it looks like JSON."),
+    click.option("--unset", multiple=True, metavar="KEY", help="Remove a field."),
+)
+_write_options = _stack(
+    click.option("--kind", help="Your own label for this observation."),
+    click.option("--body", metavar="VALUE", help="JSON or text that is kept in the history only."),
+    click.option("--body-file", metavar="FILE", help="Read the body from a file, or from standard input with -."),
+    click.option("--expect", multiple=True, metavar="KEY=VALUE", help="Write only if the field has this value."),
+    click.option("--expect-version", type=int, metavar="N", help="Write only at this version. 0: must not exist."),
+    click.option("--idempotency-key", metavar="KEY", help="Sent again with this key, the write happens once."),
+    click.option("--observed-at", metavar="TIME", help="When it happened, such as 2026-12-25T10:00:00Z."),
+    click.option("--caused-by", metavar="ID", help="The observation that led to this one."),
+    kit.json_option,
+    kit.store_options,
+)
+
+
+@click.command(
+    epilog=kit.examples(
+        "substrate observe task/42 status=open priority=2 'tags=[\"ui\"]' 'title=Fix the login'",
+        "substrate observe task/42 --text release=1.10 --unset owner",
+        "substrate observe task/42 owner=ana --expect owner=null",
+        "substrate observe task/42 --kind comment --body 'Seen again.' --idempotency-key mail-7",
+    )
+)
+@click.argument("entity")
+@_field_options
+@_write_options
+def observe(**given: Any) -> None:
+    """Set fields of an entity, creating it if need be.
+
+    ENTITY is type/id. A VALUE that is JSON is stored as JSON (2, true, null, [1]); anything else is text (open, 007).
+    """
+    _send("observe", **given)
+
+
+@click.command(epilog=kit.examples("substrate correct task/42 priority=1 --writer ana"))
+@click.argument("entity")
+@_field_options
+@_write_options
+def correct(**given: Any) -> None:
+    """Set fields and pin them against later observations."""
+    _send("correct", **given)
+
+
+@click.command(epilog=kit.examples("substrate unpin task/42 priority"))
+@click.argument("entity")
+@click.argument("unset", nargs=-1, required=True, metavar="KEY...")
+@_write_options
+def unpin(**given: Any) -> None:
+    """Let observations change pinned fields again."""
+    _send("unpin", **given)
+
+
+@click.command(epilog=kit.examples("substrate delete task/42", "substrate delete task/42 --expect status=done"))
+@click.argument("entity")
+@_write_options
+def delete(**given: Any) -> None:
+    """Hide an entity. Its history stays."""
+    _send("delete", **given)
+
+
+@click.command(epilog=kit.examples("substrate undelete task/42"))
+@click.argument("entity")
+@_write_options
+def undelete(**given: Any) -> None:
+    """Show a deleted entity again."""
+    _send("restore", **given)
+
+
+@click.command(
+    epilog=kit.examples("substrate fork task/42 task/43", "substrate fork task/42 task/44 --version 1 owner=ben")
+)
+@click.argument("source")
+@click.argument("entity", metavar="NEW")
+@click.option("--version", type=int, metavar="N", help="Start from this version of SOURCE. Default: the latest.")
+@click.option("--observation", metavar="ID", help="Start from just after this observation.")
+@_field_options
+@_write_options
+def fork(source: str, version: int | None, observation: str | None, **given: Any) -> None:
+    """Make a new entity from a snapshot of another.
+
+    NEW has the same type as SOURCE, and inherits its fields and history.
+    """
+    _send("fork", **given, **{"from": {"entity": source, "version": version, "observation": observation}})
+
+
+def _send(
+    op: str,
+    *,
+    as_json: bool,
+    body: str | None,
+    body_file: str | None,
+    expect: Sequence[str],
+    expect_version: int | None,
+    pairs: Sequence[str] = (),
+    text: Sequence[str] = (),
+    **members: Any,
+) -> None:
+    if body_file is not None:
+        if body is not None:
+            raise click.UsageError("Give --body or --body-file, not both.")
+        body = values.read_text(body_file, _LIMITS.request_bytes)
+    if body is not None:
+        members["body"] = values.value(body)
+    if expect or expect_version is not None:
+        members["expect"] = {"version": expect_version, "fields": values.pairs(expect)}
+    # Checked before the store is opened, so that a mistake leaves no empty store behind.
+    [write] = check_writes([{"op": op, "fields": values.pairs(pairs, text), **members}], _LIMITS)
+    receipt = asyncio.run(_commit(write))
+
+    for key, stored in values.pairs(pairs).items():
+        if isinstance(stored, str) and stored.startswith("{"):
+            kit.note(f"Note: {kit.plain(key)} is not valid JSON, so it was stored as text. Check its quotes.")
+    if as_json:
+        kit.print_json(receipt)
+    else:
+        kit.say(kit.plain(_describe(receipt, op)))
+
+
+async def _commit(write: Write) -> Receipt:
+    async with kit.open_store(create=write.op in ("observe", "correct")) as store:
+        return await store.write(write)
+
+
+def _describe(receipt: Receipt, op: str) -> str:
+    state = {"delete": "deleted ", "restore": "shown again "}.get(op, "")
+    sentences = [f"{receipt.entity} is {state}at version {receipt.version} (position {receipt.position})."]
+    if receipt.replayed:
+        sentences = [f"Already recorded as version {receipt.version} of {receipt.entity}. Nothing new was written."]
+    elif receipt.changed:
+        sentences.append(f"Changed: {', '.join(receipt.changed)}.")
+    if receipt.shadowed:
+        sentences.append(f"Pinned, so not changed: {', '.join(receipt.shadowed)}. See `substrate unpin`.")
+    return " ".join(sentences)
