@@ -109,7 +109,8 @@ def fork(source: str, version: int | None, observation: str | None, **given: Any
 
     NEW has the same type as SOURCE, and inherits its fields and history.
     """
-    _send("fork", **given, **{"from": {"entity": source, "version": version, "observation": observation}})
+    given["from"] = {"entity": source, "version": version, "observation": observation}
+    _send("fork", **given)
 
 
 def _send(
