@@ -1,0 +1,1 @@
+"""The store interface, spoken to a server."""

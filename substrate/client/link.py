@@ -1,0 +1,171 @@
+"""Requests to one server: the credential, bounded resending, and problems turned back into errors.
+
+Once any attempt may have arrived, no failure claims that the request had no effect.
+"""
+
+import asyncio
+import random
+import ssl
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import httpx
+
+from substrate.access.operator import check_token, find_token, is_loopback
+from substrate.errors import Invalid, SubstrateError, TooLarge, Unavailable, from_problem
+from substrate.model import jsontext
+
+RETRY_SECONDS = 30.0
+FIRST_CONTACT_SECONDS = 3.0  # a server that never answered is more likely a wrong address than a restart
+REPLY_SECONDS = 30.0
+
+_CONNECT_SECONDS = 5.0
+_MAX_PAUSE_SECONDS = 1.0
+_MAX_URL_BYTES = 60_000
+_QUICK_REQUESTS = 16  # httpx's pool gets slower with each connection that it holds
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+_GATEWAY_STATUSES = (502, 503, 504)
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    query: Mapping[str, Any] | None = None
+    body: bytes | None = None
+    reply_seconds: float | None = REPLY_SECONDS
+    quick: bool = True  # others may wait for a long time, and must not hold up the quick ones
+    resend: bool = True  # even if it may have arrived
+    in_doubt: bool = False  # set here: an attempt may have arrived, and its reply did not
+
+
+class Link:
+    def __init__(self, url: str, token: str | None) -> None:
+        try:
+            self._base = httpx.URL(url)
+            usable = self._base.host and (self._base.port or 0) < 2**16
+        except (httpx.InvalidURL, ValueError):
+            usable = False
+        if not usable or self._base.userinfo or self._base.query or self._base.fragment:
+            raise Invalid("The store's URL is not usable. Write it like http://127.0.0.1:7411, with the token apart.")
+        self.url = str(self._base).rstrip("/")
+        self._token = check_token(token) if token else None
+        self._client: httpx.AsyncClient | None = None
+        self._quick = asyncio.Semaphore(_QUICK_REQUESTS)
+        self._reached = False
+
+    def open(self) -> None:
+        self._client = httpx.AsyncClient(
+            verify=_tls(self._base.scheme == "https"),
+            trust_env=not is_loopback(self._base.host),  # the environment's proxy must not see a local token
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=2 * _QUICK_REQUESTS),
+        )
+
+    async def close(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            await client.aclose()
+
+    async def call(self, request: Request) -> Any:
+        """The reply's JSON, or None if it has no body."""
+        response = await self._send(request, stream=False)
+        if response.status_code == 204:
+            return None
+        try:
+            return jsontext.decode(response.content)
+        except ValueError:
+            raise self.stranger(response) from None
+
+    @asynccontextmanager
+    async def stream(self, request: Request) -> AsyncIterator[httpx.Response]:
+        response = await self._send(request, stream=True)
+        try:
+            yield response
+        finally:
+            await response.aclose()
+
+    def stranger(self, response: httpx.Response) -> SubstrateError:
+        if response.status_code == 413:
+            return TooLarge(f"A proxy before {self.url} refused the request's size. Send less, or raise its limit.")
+        return Unavailable(
+            f"{self.url} answered with status {response.status_code}, but not as a store does. Check the address."
+        )
+
+    async def _send(self, request: Request, stream: bool) -> httpx.Response:
+        failing_since, pause = None, 0.02
+        while True:
+            try:
+                response = await self._attempt(request, stream)
+            except httpx.RequestError as error:
+                cause = str(error) or type(error).__name__
+                request.in_doubt |= not isinstance(error, _NEVER_SENT)
+            else:
+                if response.is_success:
+                    self._reached = True
+                    return response
+                if refusal := _problem(response):
+                    self._reached = True
+                    raise refusal
+                request.in_doubt |= response.is_server_error
+                if response.status_code not in _GATEWAY_STATUSES:
+                    raise self.stranger(response)
+                cause = f"a proxy answered {response.status_code}"
+            failing_since = failing_since or time.monotonic()
+            patience = RETRY_SECONDS if self._reached or request.in_doubt else FIRST_CONTACT_SECONDS
+            if time.monotonic() - failing_since >= patience or (request.in_doubt and not request.resend):
+                raise Unavailable(
+                    f"No answer from {self.url} ({cause}). Check that `substrate serve` is running there."
+                )
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            pause = min(pause * 2, _MAX_PAUSE_SECONDS)
+
+    async def _attempt(self, request: Request, stream: bool) -> httpx.Response:
+        token = self._credential()
+        async with self._quick if request.quick else nullcontext():
+            if self._client is None:
+                raise Unavailable("The store is not open. Use it inside `async with connect(...) as store`.")
+            response = await self._client.send(self._build(self._client, request, token), stream=stream)
+        if stream and not response.is_success:
+            await response.aread()
+        if response.status_code == 401 and token is None and self._credential():
+            return await self._attempt(request, stream)  # the server was starting, and has announced its token since
+        return response
+
+    def _build(self, client: httpx.AsyncClient, request: Request, token: str | None) -> httpx.Request:
+        given = {key: value for key, value in (request.query or {}).items() if value is not None}
+        jsontext.check(given, "query", 2)
+        url = f"{self.url}{request.path}"
+        if query := urlencode(given, doseq=True, quote_via=quote):
+            url += f"?{query}"
+        if len(url) > _MAX_URL_BYTES:
+            raise TooLarge(f"The query is longer than a URL's limit of {_MAX_URL_BYTES:,} bytes. Ask in parts.")
+        headers = {"authorization": f"Bearer {token}"} if token else {}
+        if request.body is not None:
+            headers["content-type"] = "application/json"
+        timeout = httpx.Timeout(REPLY_SECONDS, connect=_CONNECT_SECONDS, read=request.reply_seconds)
+        return client.build_request(request.method, url, content=request.body, headers=headers, timeout=timeout)
+
+    def _credential(self) -> str | None:
+        if self._token is None and self._base.scheme == "http":
+            self._token = find_token(self._base.host, self._base.port or 80)
+        return self._token
+
+
+def _problem(response: httpx.Response) -> SubstrateError | None:
+    if response.headers.get("content-type", "").startswith("application/problem+json"):
+        with suppress(ValueError):
+            problem = jsontext.decode(response.content)
+            if isinstance(problem, dict) and "code" in problem:
+                return from_problem(problem)
+    return None
+
+
+@cache
+def _tls(needed: bool) -> ssl.SSLContext:
+    """Loading the trusted certificates takes tens of milliseconds: once for https, and never for http."""
+    return httpx.create_ssl_context() if needed else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

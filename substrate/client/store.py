@@ -1,0 +1,250 @@
+"""The store over HTTP, with the same results and errors as direct access.
+
+Every write carries an idempotency key, its caller's or one made here, so sending it again never doubles it.
+"""
+
+from __future__ import annotations
+
+import builtins
+import secrets
+import time
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from datetime import datetime
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from pydantic import BaseModel, ValidationError
+
+from substrate.client import sse
+from substrate.client.link import REPLY_SECONDS, Link, Request
+from substrate.errors import Conflict, Invalid, NotFound, SubstrateError, Unavailable
+from substrate.model import jsontext, names, times
+from substrate.model.events import Event, EventPage, Scope
+from substrate.model.limits import DEFAULT_PAGE, MAX_POSITION, MAX_WAIT_SECONDS, StoreLimits, check_limit, check_number
+from substrate.model.records import Cursor, Head, Info, Observation, Page, Rebuild, Receipt, Snapshot, Verification
+from substrate.model.subscriptions import Delivery, NewSubscription, Subscription
+from substrate.model.writes import WriteLike, check_writes
+from substrate.store import Fields, Store
+
+Shape = TypeVar("Shape", bound=BaseModel)
+
+_WIDEST = StoreLimits(array_writes=MAX_POSITION, depth=180)  # the server applies its own
+
+
+class HttpStore(Store):
+    """Opening it makes no request. Without a token, that of this user's own local server is found by its port."""
+
+    def __init__(self, url: str, *, token: str | None = None) -> None:
+        self._link = Link(url, token)
+
+    async def _open(self) -> None:
+        self._link.open()
+
+    async def _close(self) -> None:
+        await self._link.close()
+
+    async def write_all(self, writes: Sequence[WriteLike]) -> builtins.list[Receipt]:
+        checked = check_writes(writes, _WIDEST)
+        # Ordered by time, since random keys scatter over the server's index and slow it down.
+        stem = f"auto-{time.time_ns():016x}{secrets.token_hex(8)}"
+        keyed = [
+            write if write.idempotency_key else write.model_copy(update={"idempotency_key": f"{stem}-{index}"})
+            for index, write in enumerate(checked)
+        ]
+        body = b",".join(write.__pydantic_serializer__.to_json(write, exclude_defaults=True) for write in keyed)
+        request = Request("POST", "/v1/observations", body=b"[%b]" % body)
+        try:
+            replies = await self._link.call(request)
+        except SubstrateError as error:
+            # A conflict is found after the keys are looked up, so it proves that no earlier attempt was saved.
+            if not request.in_doubt or isinstance(error, Conflict | NotFound | Invalid):
+                raise
+            cause = f"{self._link.url} gave no reply to it, and sending it again ended in: {error.code}"
+            raise Unavailable(
+                f"The write may have been saved: {cause}. Read the entity, or send it again with the same keys.",
+                idempotency_keys=[write.idempotency_key for write in keyed],
+            ) from error
+        if not isinstance(replies, builtins.list) or len(replies) != len(checked):
+            raise self._not_a_store()
+        receipts = [self._read(Receipt, reply) for reply in replies]
+        return [
+            receipt.model_copy(update={"replayed": False})
+            if receipt.replayed and not write.idempotency_key
+            else receipt
+            for write, receipt in zip(checked, receipts, strict=True)
+        ]
+
+    async def get(
+        self,
+        entity: str,
+        *,
+        version: int | None = None,
+        observation: str | None = None,
+        at: datetime | str | None = None,
+    ) -> Snapshot:
+        return await self._get(
+            Snapshot,
+            f"/v1/entities/{_entity(entity)}",
+            version=None if version is None else check_number("version", version),
+            observation=observation,
+            at=None if at is None else times.moment(at, "at").isoformat(),
+        )
+
+    async def list(
+        self,
+        type: str | None = None,
+        *,
+        where: Fields | None = None,
+        order: str | None = None,
+        prefix: str | None = None,
+        after: str | None = None,
+        limit: int = DEFAULT_PAGE,
+    ) -> Page[Snapshot]:
+        conditions = dict(where) if isinstance(where, Mapping) else where
+        jsontext.check(conditions, "where", _WIDEST.depth)
+        return await self._get(
+            Page[Snapshot],
+            "/v1/entities",
+            type=type,
+            where=None if where is None else jsontext.encode(conditions).decode(),
+            order=order,
+            prefix=prefix,
+            after=after,
+            limit=check_limit(limit),
+        )
+
+    async def history(self, entity: str, *, after: int = 0, limit: int = DEFAULT_PAGE) -> Page[Observation]:
+        path = f"/v1/history/{_entity(entity)}"
+        return await self._get(Page[Observation], path, after=check_number("after", after), limit=check_limit(limit))
+
+    async def info(self) -> Info:
+        return await self._get(Info, "/v1/info")
+
+    async def events(
+        self,
+        *,
+        after: int = 0,
+        types: Sequence[str] | None = None,
+        entity: str | None = None,
+        limit: int = DEFAULT_PAGE,
+        wait: float = 0,
+    ) -> EventPage:
+        if not isinstance(wait, int | float) or not 0 <= wait <= MAX_WAIT_SECONDS:
+            raise Invalid(f"wait is {wait!r:.40}. Give 0 to {MAX_WAIT_SECONDS} seconds.")
+        query = {"after": check_number("after", after), "limit": check_limit(limit), "wait": wait or None}
+        query |= _scope(types, entity)
+        return await self._ask(
+            EventPage, Request("GET", "/v1/events", query, reply_seconds=wait + REPLY_SECONDS, quick=not wait)
+        )
+
+    async def follow(
+        self, *, after: int | None = None, types: Sequence[str] | None = None, entity: str | None = None
+    ) -> AsyncGenerator[Event, None]:
+        start = None if after is None else check_number("after", after)
+        async with aclosing(sse.follow(self._link, start, _scope(types, entity))) as events:
+            async for event in events:
+                yield event
+
+    async def cursor(self, name: str) -> int | None:
+        try:
+            return int((await self._link.call(Request("GET", _cursor(name))))["position"])
+        except NotFound:
+            return None
+
+    async def save_cursor(self, name: str, position: int) -> None:
+        body = jsontext.encode({"position": check_number("position", position)})
+        await self._link.call(Request("PUT", _cursor(name), body=body))
+
+    async def cursors(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Cursor]:
+        return await self._get(Page[Cursor], "/v1/cursors", after=after, limit=check_limit(limit))
+
+    async def subscribe(
+        self,
+        url: str,
+        *,
+        types: Sequence[str] | None = None,
+        entity: str | None = None,
+        after: int | None = None,
+        max_batch: int = 1,
+    ) -> Subscription:
+        wanted = NewSubscription.of(
+            {"url": url, "types": types, "entity": entity, "after": after, "max_batch": max_batch}
+        )
+        jsontext.check(dict(wanted), "subscription", 2)
+        request = Request("POST", "/v1/subscriptions", body=jsontext.encode(wanted), resend=False)
+        try:
+            return await self._ask(Subscription, request)
+        except Unavailable as error:
+            if not request.in_doubt:
+                raise
+            raise Unavailable(
+                f"The subscription may have been made, but {self._link.url} gave no reply, so its secret is lost. "
+                "List the subscriptions, end it if it is there, and subscribe again."
+            ) from error
+
+    async def subscription(self, id: str) -> Subscription:
+        return await self._get(Subscription, _subscription(id))
+
+    async def subscriptions(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Subscription]:
+        return await self._get(Page[Subscription], "/v1/subscriptions", after=after, limit=check_limit(limit))
+
+    async def unsubscribe(self, id: str) -> None:
+        request = Request("DELETE", _subscription(id))
+        try:
+            await self._link.call(request)
+        except NotFound:
+            if not request.in_doubt:  # otherwise it was the attempt without a reply that ended it
+                raise
+
+    async def deliveries(self, id: str, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Delivery]:
+        return await self._get(Page[Delivery], f"{_subscription(id)}/deliveries", after=after, limit=check_limit(limit))
+
+    async def seek(self, id: str, after: int) -> Subscription:
+        body = jsontext.encode({"after": check_number("after", after)})
+        return await self._ask(Subscription, Request("POST", f"{_subscription(id)}/seek", body=body))
+
+    async def verify(self, head: Head | None = None) -> Verification:
+        body = jsontext.encode({"head": head})
+        return await self._ask(Verification, Request("POST", "/v1/verify", body=body, reply_seconds=None, quick=False))
+
+    async def rebuild(self) -> Rebuild:
+        return await self._ask(Rebuild, Request("POST", "/v1/rebuild", reply_seconds=None, quick=False))
+
+    async def _get(self, shape: type[Shape], path: str, /, **query: Any) -> Shape:
+        return await self._ask(shape, Request("GET", path, query))
+
+    async def _ask(self, shape: type[Shape], request: Request) -> Shape:
+        return self._read(shape, await self._link.call(request))
+
+    def _read(self, shape: type[Shape], reply: Any) -> Shape:
+        try:
+            return shape.model_validate(reply)
+        except ValidationError:
+            raise self._not_a_store() from None
+
+    def _not_a_store(self) -> Unavailable:
+        return Unavailable(f"{self._link.url} answered, but not as a store does. Check the address.")
+
+
+def _scope(types: Sequence[str] | None, entity: str | None) -> dict[str, Any]:
+    scope = Scope.of(types, entity)
+    return {"type": scope.types, "entity": scope.entity}
+
+
+def _entity(name: str) -> str:
+    return quote(names.entity_name(name))
+
+
+def _cursor(name: str) -> str:
+    return f"/v1/cursors/{_segment(names.label(name, 'The name of a cursor'))}"
+
+
+def _subscription(id: str) -> str:
+    if "/" in names.label(id, "A subscription's id"):
+        raise NotFound(f"There is no subscription {id!r:.80}. List the subscriptions to see their ids.")
+    return f"/v1/subscriptions/{_segment(id)}"
+
+
+def _segment(text: str) -> str:
+    return quote(text, safe="").replace(".", "%2E")  # or else . and .. would be read as steps in the path

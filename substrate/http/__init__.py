@@ -1,0 +1,1 @@
+"""The store over HTTP: one table of routes, and the server that runs it."""

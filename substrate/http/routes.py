@@ -1,0 +1,175 @@
+"""Every route, in one table that drives routing, the parsing of requests and the OpenAPI document.
+
+A handler reaches data only through `call.store`, so it decides nothing about who may do what.
+"""
+
+from functools import cache
+from typing import Any, Literal
+
+from substrate.errors import Invalid, NotFound
+from substrate.http import inputs, openapi
+from substrate.http.replies import Reply
+from substrate.http.route import Call, Route
+from substrate.http.sse import EVENT_STREAM, EventStream
+from substrate.model.events import Event, EventPage
+from substrate.model.records import Cursor, Info, Observation, Page, Rebuild, Receipt, Record, Snapshot, Verification
+from substrate.model.subscriptions import Delivery, NewSubscription, Subscription
+from substrate.model.writes import Write
+
+
+class Health(Record):
+    status: Literal["ok"] = "ok"
+
+
+class SavedPosition(Record):
+    name: str
+    position: int
+
+
+async def write(call: Call) -> Reply:
+    """Commit one write, or an array of them whole or not at all. 200 if all were replayed."""
+    many = isinstance(call.body, list)
+    receipts = await call.store.write_all(call.body if many else [call.body])
+    return Reply(receipts if many else receipts[0], 200 if all(receipt.replayed for receipt in receipts) else 201)
+
+
+async def get_entity(call: Call) -> Snapshot:
+    """An entity's snapshot, now or in the past."""
+    return await call.store.get(call.path["entity"], **call.query)
+
+
+async def list_entities(call: Call) -> Page[Snapshot]:
+    """Snapshots that are not deleted."""
+    return await call.store.list(**call.query)
+
+
+async def get_history(call: Call) -> Page[Observation]:
+    """An entity's observations, oldest first, inherited ones included."""
+    return await call.store.history(call.path["entity"], **call.query)
+
+
+async def get_info(call: Call) -> Info:
+    """This instance's origin and latest position."""
+    return await call.store.info()
+
+
+async def list_events(call: Call) -> EventPage:
+    """The events after a position."""
+    if call.query.get("wait"):
+        async with call.waits.interruptible(call.receive):
+            return await call.store.events(**call.query)
+    return await call.store.events(**{**call.query, "wait": 0})
+
+
+async def stream_events(call: Call) -> EventStream:
+    """Server-sent events: each `id` is a position, and each `data` an event."""
+    after = call.query.pop("after", None)
+    if resumed := inputs.header(call.scope, b"last-event-id"):
+        if not resumed.isdigit() or len(resumed) > 19:
+            raise Invalid("Last-Event-ID is not a position. Send the id of the last frame that you received.")
+        after = int(resumed)
+    if after is None:
+        after = (await call.store.info()).position
+    await call.store.events(after=after, limit=1, **call.query)  # a refusal must come before the stream starts
+    return EventStream(call.store, after, call.query)
+
+
+async def list_cursors(call: Call) -> Page[Cursor]:
+    """The saved cursors, by name."""
+    return await call.store.cursors(**call.query)
+
+
+async def get_cursor(call: Call) -> SavedPosition:
+    """The position saved under a name."""
+    name = call.path["name"]
+    if (position := await call.store.cursor(name)) is None:
+        raise NotFound(f"No cursor is saved as {name!r}. Save one with PUT.")
+    return SavedPosition(name=name, position=position)
+
+
+async def save_cursor(call: Call) -> SavedPosition:
+    """Save a position, outside the log."""
+    saved = SavedPosition(name=call.path["name"], position=inputs.NewPosition.of(call.body).position)
+    await call.store.save_cursor(saved.name, saved.position)
+    return saved
+
+
+async def subscribe(call: Call) -> Subscription:
+    """Have events sent to a URL. Only this reply holds the signing secret."""
+    return await call.store.subscribe(**dict(NewSubscription.of(call.body)))
+
+
+async def list_subscriptions(call: Call) -> Page[Subscription]:
+    """The subscriptions, by id."""
+    return await call.store.subscriptions(**call.query)
+
+
+async def get_subscription(call: Call) -> Subscription:
+    """One subscription, with its cursor, lag and failures."""
+    return await call.store.subscription(call.path["id"])
+
+
+async def unsubscribe(call: Call) -> None:
+    """End a subscription."""
+    await call.store.unsubscribe(call.path["id"])
+
+
+async def list_deliveries(call: Call) -> Page[Delivery]:
+    """A subscription's recent attempts, newest first."""
+    return await call.store.deliveries(call.path["id"], **call.query)
+
+
+async def seek(call: Call) -> Subscription:
+    """Move a subscription's cursor, to replay or to skip."""
+    return await call.store.seek(call.path["id"], inputs.Seek.of(call.body).after)
+
+
+async def verify(call: Call) -> Verification:
+    """Check the whole log and the snapshots. Damage is a 200 with `ok` false."""
+    return await call.store.verify(inputs.Verify.of(call.body).head)
+
+
+async def rebuild(call: Call) -> Rebuild:
+    """Derive every snapshot from the log again."""
+    return await call.store.rebuild()
+
+
+async def get_health(call: Call) -> Health:
+    """Whether the server is up and can read its database."""
+    await call.store.info()
+    return Health()
+
+
+async def get_openapi(call: Call) -> dict[str, Any]:
+    """This document."""
+    return _document()
+
+
+# `{name:rest}` takes the rest of the path, slashes included.
+ROUTES = (
+    Route("POST", "/v1/observations", write, Receipt | list[Receipt], body=Write | list[Write], statuses=(201, 200)),
+    Route("GET", "/v1/entities/{entity:rest}", get_entity, Snapshot, inputs.SnapshotQuery),
+    Route("GET", "/v1/entities", list_entities, Page[Snapshot], inputs.ListQuery),
+    Route("GET", "/v1/history/{entity:rest}", get_history, Page[Observation], inputs.HistoryQuery),
+    Route("GET", "/v1/info", get_info, Info),
+    Route("GET", "/v1/events", list_events, EventPage, inputs.EventsQuery),
+    Route("GET", "/v1/events/stream", stream_events, Event, inputs.StreamQuery, media_type=EVENT_STREAM),
+    Route("GET", "/v1/cursors", list_cursors, Page[Cursor], inputs.PageQuery),
+    Route("GET", "/v1/cursors/{name:rest}", get_cursor, SavedPosition),
+    Route("PUT", "/v1/cursors/{name:rest}", save_cursor, SavedPosition, body=inputs.NewPosition),
+    Route("POST", "/v1/subscriptions", subscribe, Subscription, body=NewSubscription, statuses=(201,)),
+    Route("GET", "/v1/subscriptions", list_subscriptions, Page[Subscription], inputs.PageQuery),
+    Route("GET", "/v1/subscriptions/{id}", get_subscription, Subscription),
+    Route("DELETE", "/v1/subscriptions/{id}", unsubscribe, statuses=(204,)),
+    Route("GET", "/v1/subscriptions/{id}/deliveries", list_deliveries, Page[Delivery], inputs.PageQuery),
+    Route("POST", "/v1/subscriptions/{id}/seek", seek, Subscription, body=inputs.Seek),
+    Route("POST", "/v1/verify", verify, Verification, body=inputs.Verify, body_optional=True),
+    Route("POST", "/v1/rebuild", rebuild, Rebuild),
+    Route("GET", "/healthz", get_health, Health, public=True),
+    Route("GET", "/openapi.json", get_openapi, dict[str, Any], public=True),
+)
+
+
+@cache
+def _document() -> dict[str, Any]:
+    return openapi.document(ROUTES)

@@ -1,0 +1,96 @@
+"""Running the server. On leaving, streams and waits end at once, and requests under way get their replies."""
+
+import asyncio
+import errno
+import socket
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import uvicorn
+
+from substrate.errors import Unavailable
+from substrate.http.app import Api
+from substrate.http.protocol import Protocol
+from substrate.local import LocalStore
+from substrate.signals.webhooks import delivering
+
+GRACE_SECONDS = 3.0
+_IDLE_SECONDS = 75  # longer than clients and proxies keep a connection, so that they are the ones to close it
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """A listening socket. Port 0 takes any free one."""
+    listener = None
+    try:
+        addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+        family, kind, protocol, _, address = min(addresses, key=lambda found: found[0] != socket.AF_INET)
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+        listener.listen()
+        return listener
+    except (OSError, UnicodeError) as error:
+        if listener:
+            listener.close()
+        if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
+            raise Unavailable(
+                f"Port {port} on {host} is in use, perhaps by another `substrate serve`. Stop that, or give --port."
+            ) from None
+        raise Unavailable(f"Cannot listen on {host}, port {port}: {error}. Check --host and --port.") from None
+
+
+def url_of(listener: socket.socket) -> str:
+    """Where a client on this machine reaches the socket."""
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@asynccontextmanager
+async def running(store: LocalStore, listener: socket.socket, token: str) -> AsyncIterator[Api]:
+    """Serve an open store, and deliver its webhooks, for this block."""
+    api = Api(store, token)
+    config = uvicorn.Config(
+        api.app,
+        http=Protocol,
+        ws="none",
+        lifespan="off",
+        interface="asgi3",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_IDLE_SECONDS,
+    )
+    config.load()
+    # Not `Server.serve`, which would take over the process's signals and raise them again after stopping.
+    server = uvicorn.Server(config)
+    server.lifespan = config.lifespan_class(config)
+    async with delivering(store):
+        await server.startup([listener])
+        ticking = asyncio.create_task(server.main_loop())
+        try:
+            yield api
+        finally:
+            ticking.cancel()
+            api.waits.stop()
+            await _stop(server)
+
+
+async def _stop(server: uvicorn.Server) -> None:
+    state = server.server_state
+    for accepting in server.servers:
+        accepting.close()
+    deadline = time.monotonic() + GRACE_SECONDS
+    while True:
+        await asyncio.sleep(0.005)  # first, since a connection that was just accepted is not listed yet
+        if not (state.connections or state.tasks) or time.monotonic() > deadline:
+            break
+        for connection in list(state.connections):
+            connection.shutdown()
+    for connection in list(state.connections):
+        connection.transport.abort()
+    for task in state.tasks:
+        task.cancel()
+    await asyncio.gather(*state.tasks, return_exceptions=True)
