@@ -61,6 +61,8 @@ class Write(Input):
     def _check_op(self) -> None:
         if (self.op == "fork") != (self.source is not None):
             raise Invalid('The op "fork" and the key "from" go together. Give both, or neither.')
+        if self.source and self.source.version and self.source.observation:
+            raise Invalid("A fork starts from a version or from an observation. Give one of them.")
         if self.source and names.type_of(self.source.entity) != names.type_of(self.entity):
             raise Invalid(f"A fork keeps its source's type. Name it {names.type_of(self.source.entity)}/<id>.")
         if self.op == "correct" and not (self.fields or self.unset):

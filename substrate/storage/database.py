@@ -1,10 +1,14 @@
 """The seam between the store and a database. Above it, SQL is portable and uses `?` for parameters."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import lru_cache
+from typing import Any, Protocol, TypeVar
+
+from substrate.errors import SubstrateError, Unavailable
 
 Row = tuple[Any, ...]
+T = TypeVar("T")
 
 
 class Sql(Protocol):
@@ -33,8 +37,44 @@ class Database(Protocol):
     def write(self) -> AbstractContextManager[Sql]:
         """The only writer across all processes until the block ends, when it is committed and synced."""
 
+    def try_lock(self, name: str) -> AbstractContextManager[object] | None:
+        """Take a lock that one process holds at a time, until the block ends or it dies. None if another has it."""
+
     def close(self) -> None: ...
 
 
 def marks(count: int) -> str:
     return ",".join("?" * count)
+
+
+class Corrupt(Unavailable):
+    """The database could not read its own pages."""
+
+
+@contextmanager
+def savepoint(sql: Sql) -> Iterator[None]:
+    """Undo the block's statements, and only those, if it is refused."""
+    sql.run("SAVEPOINT request")
+    try:
+        yield
+    except SubstrateError as error:
+        if not isinstance(error, Unavailable):
+            sql.run("ROLLBACK TO request")
+            sql.run("RELEASE request")
+        raise
+    sql.run("RELEASE request")
+
+
+@lru_cache(maxsize=1024)
+def insert_statement(table: str, columns: tuple[str, ...], rows: int, replace_on: tuple[str, ...]) -> str:
+    statement = f"INSERT INTO {table} ({','.join(columns)}) VALUES " + ",".join([f"({marks(len(columns))})"] * rows)
+    if replace_on:
+        updates = ",".join(f"{column} = excluded.{column}" for column in columns if column not in replace_on)
+        statement += f" ON CONFLICT ({','.join(replace_on)}) DO UPDATE SET {updates}"
+    return statement
+
+
+def chunks(items: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
+    """Pieces small enough to be one statement's parameters."""
+    for start in range(0, len(items), size):
+        yield items[start : start + size]

@@ -1,0 +1,219 @@
+"""The store, on a database that this process reaches directly. It checks arguments; `storage` does the work."""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+import copy
+from collections.abc import AsyncGenerator, Callable, Sequence
+from datetime import datetime
+from typing import Self
+
+from substrate.errors import Invalid, Unavailable
+from substrate.model import admission, names, times
+from substrate.model.events import Event, EventPage, Scope
+from substrate.model.limits import DEFAULT_PAGE, MAX_PAGE, MAX_WAIT_SECONDS, StoreLimits, check_limit, check_number
+from substrate.model.query import Query
+from substrate.model.records import (
+    Cursor,
+    Head,
+    Info,
+    Observation,
+    Page,
+    Rebuild,
+    Receipt,
+    Snapshot,
+    Verification,
+    Writer,
+)
+from substrate.model.subscriptions import Delivery, NewSubscription, Subscription
+from substrate.model.writes import WriteLike, check_writes
+from substrate.signals.feed import Feed
+from substrate.storage import cursors, history, listing, log, subscriptions, verification
+from substrate.storage.append import Append
+from substrate.storage.database import Database
+from substrate.storage.engine import Engine, now_ms
+from substrate.storage.sqlite import SqliteDatabase
+from substrate.store import Fields, Store
+
+OPERATOR = "operator"
+
+
+class LocalStore(Store):
+    def __init__(self, open_database: Callable[[], Database], writer: Writer, limits: StoreLimits) -> None:
+        self._open_database, self._writer, self.limits = open_database, writer, limits
+        self._opened: tuple[Engine, Feed] | None = None
+
+    @classmethod
+    def at(cls, address: str, writer: str | None = None, limits: StoreLimits | None = None) -> Self:
+        if address == ":memory:":
+            raise Invalid("A store is always on disk. For one to throw away, give a path in a temporary folder.")
+        name = "local" if writer is None else names.label(writer, "A writer's name")
+        return cls(lambda: SqliteDatabase(address), Writer(id=name, tier="local"), limits or StoreLimits())
+
+    def acting_as(self, writer: Writer) -> Self:
+        """A view of this open store for another writer."""
+        view = copy.copy(self)
+        view._writer = writer
+        return view
+
+    @property
+    def engine(self) -> Engine:
+        return self._parts[0]
+
+    @property
+    def _parts(self) -> tuple[Engine, Feed]:
+        if self._opened is None:
+            raise Unavailable("This store is not open. Use it as `async with connect(...) as store:`.")
+        return self._opened
+
+    @property
+    def _owner(self) -> str:
+        """Whose cursors and subscriptions these are. Whoever can open the database is its operator."""
+        return OPERATOR if self._writer.tier == "local" else self._writer.id
+
+    async def _open(self) -> None:
+        if self._opened:
+            raise Invalid("This store is open already. Call connect again for a second connection.")
+        database = await asyncio.to_thread(self._open_database)
+        try:
+            engine = await asyncio.to_thread(Engine, database, self.limits, asyncio.get_running_loop())
+        except Exception:
+            database.close()
+            raise
+        self._opened = engine, Feed(engine)
+
+    async def _close(self) -> None:
+        engine, feed = self._parts
+        self._opened = None
+        await engine.close()
+        await feed.close()
+
+    async def write_all(self, writes: Sequence[WriteLike]) -> builtins.list[Receipt]:
+        drafts = admission.draft(check_writes(writes, self.limits), self.limits)
+        return await self.engine.append(Append(self._writer, drafts))
+
+    async def get(
+        self,
+        entity: str,
+        *,
+        version: int | None = None,
+        observation: str | None = None,
+        at: datetime | str | None = None,
+    ) -> Snapshot:
+        entity = names.entity_name(entity)
+        if [version, observation, at].count(None) < 2:
+            raise Invalid("version, observation and at each name a point in the past. Give one of them.")
+        if version is not None:
+            check_number("version", version, 1)
+        at_ms = None if at is None else times.to_ms(times.moment(at, "at"))
+        return await self.engine.read(lambda sql: history.snapshot(sql, entity, version, observation, at_ms))
+
+    async def list(
+        self,
+        type: str | None = None,
+        *,
+        where: Fields | None = None,
+        order: str | None = None,
+        prefix: str | None = None,
+        after: str | None = None,
+        limit: int = DEFAULT_PAGE,
+    ) -> Page[Snapshot]:
+        query, limit = Query.of(type, where, order, prefix, after), check_limit(limit)
+        return await self.engine.read(lambda sql: listing.page(sql, query, limit))
+
+    async def history(self, entity: str, *, after: int = 0, limit: int = DEFAULT_PAGE) -> Page[Observation]:
+        entity, after, limit = names.entity_name(entity), check_number("after", after), check_limit(limit)
+        return await self.engine.read(lambda sql: history.page(sql, entity, after, limit))
+
+    async def info(self) -> Info:
+        return Info(origin=self.engine.origin.origin, position=await self.engine.read(log.last_position))
+
+    async def events(
+        self,
+        *,
+        after: int = 0,
+        types: Sequence[str] | None = None,
+        entity: str | None = None,
+        limit: int = DEFAULT_PAGE,
+        wait: float = 0,
+    ) -> EventPage:
+        if not (isinstance(wait, int | float) and 0 <= wait <= MAX_WAIT_SECONDS):
+            raise Invalid(f"wait is {wait!r:.40}. Give 0 to {MAX_WAIT_SECONDS} seconds.")
+        return await self._parts[1].page(
+            Scope.of(types, entity), check_number("after", after), check_limit(limit), wait
+        )
+
+    async def follow(
+        self, *, after: int | None = None, types: Sequence[str] | None = None, entity: str | None = None
+    ) -> AsyncGenerator[Event, None]:
+        if after is None:
+            after = (await self.info()).position
+        while True:
+            page = await self.events(after=after, types=types, entity=entity, limit=MAX_PAGE, wait=MAX_WAIT_SECONDS)
+            for event in page.items:
+                yield event
+            after = page.next
+
+    async def cursor(self, name: str) -> int | None:
+        names.label(name, "A cursor's name")
+        return await self.engine.read(lambda sql: cursors.get(sql, self._owner, name))
+
+    async def save_cursor(self, name: str, position: int) -> None:
+        names.label(name, "A cursor's name")
+        check_number("position", position)
+        await self.engine.write(lambda sql: cursors.save(sql, self._owner, name, position, now_ms()))
+
+    async def cursors(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Cursor]:
+        _check_page(after, limit)
+        return await self.engine.read(lambda sql: cursors.page(sql, self._owner, after or "", limit))
+
+    async def subscribe(
+        self,
+        url: str,
+        *,
+        types: Sequence[str] | None = None,
+        entity: str | None = None,
+        after: int | None = None,
+        max_batch: int = 1,
+    ) -> Subscription:
+        new = NewSubscription.of({"url": url, "types": types, "entity": entity, "after": after, "max_batch": max_batch})
+        return await self.engine.write(lambda sql: subscriptions.create(sql, self._owner, new, now_ms()))
+
+    async def subscription(self, id: str) -> Subscription:
+        _check_subscription(id)
+        return await self.engine.read(lambda sql: subscriptions.get(sql, self._owner, id))
+
+    async def subscriptions(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Subscription]:
+        _check_page(after, limit)
+        return await self.engine.read(lambda sql: subscriptions.page(sql, self._owner, after, limit))
+
+    async def unsubscribe(self, id: str) -> None:
+        _check_subscription(id)
+        await self.engine.write(lambda sql: subscriptions.remove(sql, self._owner, id))
+
+    async def deliveries(self, id: str, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Delivery]:
+        _check_subscription(id)
+        _check_page(after, limit)
+        return await self.engine.read(lambda sql: subscriptions.deliveries(sql, self._owner, id, after, limit))
+
+    async def seek(self, id: str, after: int) -> Subscription:
+        _check_subscription(id)
+        check_number("after", after)
+        return await self.engine.write(lambda sql: subscriptions.seek(sql, self._owner, id, after))
+
+    async def verify(self, head: Head | None = None) -> Verification:
+        return await verification.verify(self.engine, head)
+
+    async def rebuild(self) -> Rebuild:
+        return await verification.rebuild(self.engine)
+
+
+def _check_page(after: str | None, limit: int) -> None:
+    check_limit(limit)
+    if after is not None:
+        names.label(after, "after")
+
+
+def _check_subscription(id: str) -> None:
+    names.label(id, "A subscription's id")

@@ -1,0 +1,138 @@
+"""Whether a write may happen, given its entity's state. These refusals apply at a write's origin only."""
+
+from typing import NamedTuple
+
+from substrate.errors import (
+    EntityDeleted,
+    ExpectationFailed,
+    FieldPinned,
+    IdempotencyConflict,
+    Invalid,
+    NotFound,
+    TooLarge,
+)
+from substrate.model import jsontext, times
+from substrate.model.entries import Entry
+from substrate.model.header import Change, read_change, read_header
+from substrate.model.limits import StoreLimits
+from substrate.model.merge import State
+from substrate.model.writes import Expect, Write
+
+_READ_AGAIN = "Nothing was written. Read the entity again, decide from its current state, then retry."
+
+
+class Draft(NamedTuple):
+    """A write with its content encoded, so that nothing the caller does afterwards can alter it."""
+
+    write: Write
+    change: bytes
+    body: bytes | None
+
+    @property
+    def size(self) -> int:
+        return len(self.change) + len(self.body or b"")
+
+
+def draft(writes: list[Write], limits: StoreLimits) -> list[Draft]:
+    drafts = [_draft(write, limits) for write in writes]
+    if (size := sum(each.size for each in drafts)) > limits.request_bytes:
+        raise TooLarge(
+            f"The request holds {size:,} bytes; the limit is {limits.request_bytes:,}. "
+            "Split it, or store large content elsewhere and record its address."
+        )
+    return drafts
+
+
+def admit(write: Write, state: State) -> list[str]:
+    """Raise if the write is refused; otherwise return the fields that pins keep it from setting."""
+    if write.expect:
+        _check_expectation(write.entity, write.expect, state)
+    if write.op == "fork":
+        if state.version:
+            raise ExpectationFailed(
+                f"{write.entity} exists already. Nothing was written. Give the fork a new name.", entity=write.entity
+            )
+    elif not state.version and write.op != "observe":
+        raise NotFound(f"There is no {write.entity} to {write.op}. Check the name, or observe it first.")
+    elif write.op not in ("delete", "restore"):
+        refuse_deleted(write.entity, state)
+    if write.op != "observe":
+        return []
+    shadowed = [name for name in dict.fromkeys([*write.fields, *write.unset]) if state.is_pinned(name)]
+    if shadowed and write.expect:
+        raise FieldPinned(
+            f"The field {shadowed[0]!r:.80} of {write.entity} is pinned by a correction, so this conditional write "
+            "would not take effect. Nothing was written. Leave the field out, or unpin it.",
+            entity=write.entity,
+            fields=shadowed,
+        )
+    return shadowed
+
+
+def refuse_deleted(entity: str, state: State) -> None:
+    if state.deleted:
+        raise EntityDeleted(f"{entity} is deleted. Nothing was written. Restore it first.", entity=entity)
+
+
+def check_size(entity: str, before: State, after: State, limits: StoreLimits) -> None:
+    size = len(after.encoded_fields)
+    # One that is over the limit already, after a merge or a change of limit, may still shrink.
+    if size > limits.snapshot_bytes and size > len(before.encoded_fields):
+        raise _too_many_fields(entity, size, limits)
+
+
+def check_replay(again: Draft, first: Entry) -> None:
+    """Refuse a used key unless the content is the same. `expect` is a condition, not content."""
+    write, header, change = again.write, read_header(first.header), read_change(first.change)
+    change.pop("copied", None)
+    observed_at = write.observed_at and times.to_ms(write.observed_at)
+    if not (
+        (write.entity, write.op, write.kind) == (header.entity, header.op, header.kind)
+        and (observed_at, write.caused_by) == (header.observed_at, header.caused_by)
+        and jsontext.same(read_change(again.change), change)
+        and jsontext.same(jsontext.decode(again.body or b"null"), jsontext.decode(first.body or b"null"))
+    ):
+        raise IdempotencyConflict(
+            f"The idempotency key {write.idempotency_key!r} was used for other content. Nothing was written. "
+            "Send the same content again, or use a new key for a new write."
+        )
+
+
+def _draft(write: Write, limits: StoreLimits) -> Draft:
+    if write.entity.startswith("_"):
+        raise Invalid(f"Types that start with _ are the store's own. Choose another name than {write.entity}.")
+    change: Change = {}
+    if write.fields:
+        change["fields"] = write.fields
+    if write.unset:
+        change["unset"] = write.unset
+    if write.source:
+        change["from"] = write.source.model_dump(exclude_none=True)
+    encoded = jsontext.encode(change)
+    if len(encoded) > 2 * limits.snapshot_bytes + 1024:  # more than setting one full snapshot and unsetting another
+        raise _too_many_fields(write.entity, len(encoded), limits)
+    return Draft(write, encoded, None if write.body is None else jsontext.encode(write.body))
+
+
+def _too_many_fields(entity: str, size: int, limits: StoreLimits) -> TooLarge:
+    return TooLarge(
+        f"The fields of {entity} would take {size:,} bytes; the limit for a snapshot is {limits.snapshot_bytes:,}. "
+        "Nothing was written. Put large content in body, which stays in the history only."
+    )
+
+
+def _check_expectation(entity: str, expect: Expect, state: State) -> None:
+    if expect.version is not None and expect.version != state.version:
+        raise ExpectationFailed(
+            f"{entity} is at version {state.version}, but this write expected {expect.version}. {_READ_AGAIN}",
+            entity=entity,
+            expected=expect.version,
+            actual=state.version,
+        )
+    for name, expected in expect.fields.items():
+        if not jsontext.same(expected, state.fields.get(name)):
+            raise ExpectationFailed(
+                f"The field {name!r:.80} of {entity} is not what this write expected. {_READ_AGAIN}",
+                entity=entity,
+                field=name,
+            )

@@ -1,0 +1,122 @@
+"""One row of the log, and the receipt, observation and event that are rendered from it."""
+
+from typing import NamedTuple
+
+from substrate.model import jsontext, times
+from substrate.model.events import Event, EventData
+from substrate.model.header import Header, observation_hash, read_change, read_header
+from substrate.model.limits import EVENT_FIELDS_BYTES
+from substrate.model.merge import assignments
+from substrate.model.records import Observation, Receipt, Writer
+
+_EVENT_TYPES = {
+    "observe": "updated",
+    "correct": "corrected",
+    "unpin": "unpinned",
+    "delete": "deleted",
+    "restore": "restored",
+    "fork": "forked",
+}
+
+
+class Entry(NamedTuple):
+    """The members are the log's columns. Large ones come last, where a read that skips them never touches them."""
+
+    position: int
+    version: int
+    # Copied from the header, for the indexes.
+    entity: str
+    type: str
+    target: str | None  # the other entity that it names
+    recorded_at: int
+    observed_at: int
+    foreign_id: str | None  # its id, if it came from a peer
+    # Known to this instance only.
+    key_owner: str | None
+    idempotency_key: str | None
+    changed: bytes
+    chain: bytes
+    # The observation itself.
+    header: bytes
+    salt: bytes | None
+    change: bytes | None
+    proof: bytes | None
+    body: bytes | None
+
+
+def indexed(header: Header) -> tuple[str, str, str | None, int, int]:
+    """The columns from `entity` to `observed_at`."""
+    observed_at = header.recorded_at if header.observed_at is None else header.observed_at
+    target = header.inherits.entity if header.inherits else None
+    return header.entity, header.entity.partition("/")[0], target, header.recorded_at, observed_at
+
+
+def receipt(entry: Entry, header: Header, *, replayed: bool) -> Receipt:
+    return Receipt(
+        id=header.id,
+        entity=entry.entity,
+        position=entry.position,
+        version=entry.version,
+        changed=jsontext.decode(entry.changed),
+        shadowed=header.shadowed,
+        replayed=replayed,
+    )
+
+
+def observation(entry: Entry) -> Observation:
+    header, change = read_header(entry.header), read_change(entry.change)
+    inherits = header.inherits
+    return Observation(
+        id=header.id,
+        entity=entry.entity,
+        position=entry.position,
+        version=entry.version,
+        origin=header.origin,
+        op=header.op,
+        kind=header.kind,
+        fields={**change.get("copied", {}), **change.get("fields", {})},
+        unset=change.get("unset", []),
+        body=jsontext.decode(entry.body) if entry.body else None,
+        changed=jsontext.decode(entry.changed),
+        shadowed=header.shadowed,
+        source={"entity": inherits.entity, "version": inherits.count} if inherits else None,
+        writer=_writer(entry, header),
+        recorded_at=times.from_ms(entry.recorded_at),
+        observed_at=times.from_ms(entry.observed_at),
+        caused_by=header.caused_by,
+        frontier=header.frontier,
+        hash=observation_hash(entry.header).hex(),
+    )
+
+
+def event(entry: Entry) -> Event:
+    header, changed = read_header(entry.header), jsontext.decode(entry.changed)
+    written = {name: value for name, present, value in assignments(header, read_change(entry.change)) if present}
+    fields = {name: written[name] for name in changed if name in written}
+    truncated = len(entry.change or b"") > EVENT_FIELDS_BYTES and len(jsontext.encode(fields)) > EVENT_FIELDS_BYTES
+    happened = "created" if entry.version == 1 and header.op == "observe" else _EVENT_TYPES[header.op]
+    return Event(
+        id=header.id,
+        source=f"urn:substrate:{header.origin}",
+        type=f"substrate.entity.{happened}",
+        subject=entry.entity,
+        time=times.from_ms(entry.recorded_at),
+        data=EventData(
+            position=entry.position,
+            entity=entry.entity,
+            entity_type=entry.type,
+            entity_id=entry.entity.partition("/")[2],
+            version=entry.version,
+            op=header.op,
+            kind=header.kind,
+            changed=changed,
+            fields=None if truncated else fields,
+            truncated=truncated,
+            writer=_writer(entry, header),
+            caused_by=header.caused_by,
+        ),
+    )
+
+
+def _writer(entry: Entry, header: Header) -> Writer:
+    return Writer(id=header.writer, tier=header.tier, origin=header.origin if entry.foreign_id else None)

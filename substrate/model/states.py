@@ -1,0 +1,57 @@
+"""A merge state as it is stored, and as callers see it."""
+
+from typing import Any
+
+from substrate.model import jsontext, times
+from substrate.model.merge import Assignment, Register, State
+from substrate.model.records import LostWrite, Snapshot
+
+
+def pack(state: State) -> bytes:
+    """All of the state but the winning values, which are stored beside it as `encoded_fields`."""
+    registers = {name: _pack(register) for name, register in state.registers.items()}
+    deletion = state.deletion and _pack(state.deletion)
+    return jsontext.encode([state.version, state.updated_at, state.frontier, registers, deletion])
+
+
+def unpack(encoded_fields: bytes, packed: bytes) -> State:
+    fields = jsontext.decode(encoded_fields)
+    version, updated_at, frontier, registers, deletion = jsontext.decode(packed)
+    return State(
+        version,
+        updated_at,
+        frontier,
+        {name: _unpack(register, fields.get(name)) for name, register in registers.items()},
+        deletion and _unpack(deletion, None),
+    )
+
+
+def snapshot(entity: str, state: State) -> Snapshot:
+    registers = state.registers
+    return Snapshot(
+        entity=entity,
+        version=state.version,
+        fields=state.fields,
+        provenance={name: registers[name].winner.observation for name in state.fields},
+        pinned=sorted(name for name in registers if state.is_pinned(name)),
+        conflicts={
+            name: [_lost(write) for write in register.survivors[1:]]
+            for name, register in registers.items()
+            if len(register.survivors) > 1
+        },
+        deleted=state.deleted,
+        updated_at=times.from_ms(state.updated_at),
+    )
+
+
+def _lost(write: Assignment) -> LostWrite:
+    return LostWrite(observation=write.observation, value=write.value, unset=not write.present)
+
+
+def _pack(register: Register) -> list[Any]:
+    return [register.seen, register.winner[:5], *map(tuple, register.survivors[1:])]
+
+
+def _unpack(packed: list[Any], value: Any) -> Register:
+    seen, winner, *losers = packed
+    return Register((Assignment._make([*winner, value]), *map(Assignment._make, losers)), seen)

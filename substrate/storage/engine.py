@@ -1,0 +1,161 @@
+"""Where the event loop meets the database: reads on a small pool of threads, and writes by group commit.
+
+One writer thread commits whatever is waiting in one transaction. Nobody is answered or signalled before that is on
+disk, and a refused request does not disturb the others in its group.
+"""
+
+import asyncio
+import queue
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
+
+from substrate.errors import SubstrateError, Unavailable
+from substrate.model.limits import StoreLimits
+from substrate.model.records import Receipt
+from substrate.storage import origins
+from substrate.storage.append import Append, Batch
+from substrate.storage.database import Database, Sql, savepoint
+
+T = TypeVar("T")
+
+_READ_THREADS = 4
+_GROUP_REQUESTS = 256
+_QUEUED_REQUESTS = 4096  # further writers wait their turn
+
+
+class _Job(NamedTuple):
+    work: Append | Callable[[Sql], Any]
+    done: asyncio.Future[Any]
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Engine:
+    """Belongs to the event loop that opened it."""
+
+    def __init__(self, database: Database, limits: StoreLimits, loop: asyncio.AbstractEventLoop) -> None:
+        self.database, self.limits, self._loop = database, limits, loop
+        self.origin = _current_origin(database)
+        self.on_append: Callable[[], None] = lambda: None
+        self._closed = False
+        self._room = asyncio.Semaphore(_QUEUED_REQUESTS)
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._readers = ThreadPoolExecutor(_READ_THREADS, thread_name_prefix="substrate-read")
+        self._writer = threading.Thread(target=self._commit_groups, name="substrate-write", daemon=True)
+        self._writer.start()
+
+    async def read(self, work: Callable[[Sql], T]) -> T:
+        """Run `work` on one consistent view."""
+        self._check_open()
+        return await self._loop.run_in_executor(self._readers, self._read, work)
+
+    async def write(self, work: Callable[[Sql], T]) -> T:
+        """Run `work`, which changes something other than the log, in the next commit."""
+        result: T = await self._submit(work)
+        return result
+
+    async def append(self, request: Append) -> list[Receipt]:
+        receipts: list[Receipt] = await self._submit(request)
+        return receipts
+
+    async def close(self) -> None:
+        """Finish what is queued, then let go of the database."""
+        if not self._closed:
+            self._closed = True
+            self._jobs.put(None)
+            await asyncio.to_thread(self._finish)
+
+    def _finish(self) -> None:
+        self._writer.join()
+        self._readers.shutdown()
+        self.database.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise Unavailable("This store is closed. Use it inside its `async with` block.")
+
+    def _read(self, work: Callable[[Sql], T]) -> T:
+        with self.database.read() as sql:
+            return work(sql)
+
+    async def _submit(self, work: Append | Callable[[Sql], Any]) -> Any:
+        async with self._room:
+            self._check_open()
+            job = _Job(work, self._loop.create_future())
+            self._jobs.put(job)
+            return await job.done
+
+    def _commit_groups(self) -> None:
+        while first := self._jobs.get():
+            group = [first]
+            while len(group) < _GROUP_REQUESTS and not self._jobs.empty():
+                if not (job := self._jobs.get()):
+                    self._jobs.put(None)
+                    break
+                group.append(job)
+            outcomes = self._commit(group)
+            with suppress(RuntimeError):  # the loop was closed with the store still open, so nobody waits
+                self._loop.call_soon_threadsafe(self._answer, group, outcomes)
+
+    def _commit(self, group: list[_Job]) -> list[Any]:
+        """Each job's result, or its exception."""
+        try:
+            with self.database.write() as sql:
+                return self._apply(sql, [job.work for job in group])
+        except SubstrateError as error:
+            return [type(error)(str(error), **error.details) for _ in group]
+        except Exception as error:
+            # A fault in one request rolled all of them back. Give the others their own transactions.
+            return [error] if len(group) == 1 else [self._commit([job])[0] for job in group]
+
+    def _apply(self, sql: Sql, works: list[Append | Callable[[Sql], Any]]) -> list[Any]:
+        outcomes: dict[int, Any] = {}
+        appends = {index: work for index, work in enumerate(works) if isinstance(work, Append)}
+        if appends:
+            batch = Batch(sql, self.origin, self.limits, now_ms(), list(appends.values()))
+            outcomes = {index: _outcome(batch.append, request) for index, request in appends.items()}
+            batch.flush()
+        for index, work in enumerate(works):
+            if not isinstance(work, Append):
+                outcomes[index] = _outcome(_isolated, sql, work)
+        return [outcomes[index] for index in range(len(works))]
+
+    def _answer(self, group: list[_Job], outcomes: list[Any]) -> None:
+        for job, outcome in zip(group, outcomes, strict=True):
+            if job.done.cancelled():
+                continue
+            if isinstance(outcome, Exception):
+                job.done.set_exception(outcome)
+            else:
+                job.done.set_result(outcome)
+        if any(isinstance(job.work, Append) for job in group):
+            self.on_append()
+
+
+def _outcome(work: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return work(*arguments)
+    except Unavailable:
+        raise
+    except SubstrateError as refusal:
+        return refusal
+
+
+def _isolated(sql: Sql, work: Callable[[Sql], T]) -> T:
+    with savepoint(sql):
+        return work(sql)
+
+
+def _current_origin(database: Database) -> origins.Origin:
+    with database.read() as sql:
+        known = origins.every(sql)
+    if not known:
+        with database.write() as sql:  # another process may be opening the same new database
+            known = origins.every(sql) or [origins.begin(sql, 1)]
+    return known[-1]

@@ -1,0 +1,77 @@
+"""Reading rows of the log, in pages that are bounded in rows and in bytes."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from substrate.errors import CursorAhead
+from substrate.model import names
+from substrate.model.entries import Entry
+from substrate.model.header import read_header
+from substrate.model.limits import MAX_PAGE, MAX_POSITION, PAGE_BYTES
+from substrate.storage.database import Sql, marks
+
+_WHOLE = ", ".join(Entry._fields)
+_WITHOUT_BODY = ", ".join([*Entry._fields[:-2], "NULL", "NULL"])
+_CHANGE_SIZE = "coalesce(length(change), 0)"
+_WHOLE_SIZE = f"{_CHANGE_SIZE} + coalesce(length(proof), 0) + coalesce(length(body), 0)"
+
+
+def last_position(sql: Sql) -> int:
+    return int(sql.all("SELECT max(position) FROM log")[0][0] or 0)
+
+
+def check_cursor(sql: Sql, after: int) -> int:
+    """The last position, which `after` must not be past."""
+    last = last_position(sql)
+    if after > last:
+        raise CursorAhead(
+            f"Position {after} is past the end of this log, which is at {last}. The cursor probably belongs to "
+            "another store. Check the store's address, or start again from 0.",
+            position=last,
+        )
+    return last
+
+
+def select(sql: Sql, clauses: str, *parameters: Any, bodies: bool = False) -> list[Entry]:
+    """The entries that the clauses after WHERE give. The caller bounds them."""
+    rows = sql.all(f"SELECT {_WHOLE if bodies else _WITHOUT_BODY} FROM log WHERE {clauses}", *parameters)
+    return list(map(Entry._make, rows))
+
+
+def sizes(sql: Sql, clauses: str, *parameters: Any, bodies: bool = False) -> list[tuple[int, int]]:
+    """Positions and payload sizes, which a database knows without reading the payloads."""
+    return sql.all(f"SELECT position, {_WHOLE_SIZE if bodies else _CHANGE_SIZE} FROM log WHERE {clauses}", *parameters)
+
+
+def fitting(sql: Sql, sized: Sequence[tuple[int, int]], *, bodies: bool = False, room: int = PAGE_BYTES) -> list[Entry]:
+    """The first of these entries, as many as fit a page, in the order given."""
+    positions = []
+    for position, size in sized:
+        positions.append(position)
+        if (room := room - size) <= 0:
+            break
+    if not positions:
+        return []
+    found = select(sql, f"position IN ({marks(len(positions))})", *positions, bodies=bodies)
+    by_position = {entry.position: entry for entry in found}
+    return [by_position[position] for position in positions]
+
+
+def page(sql: Sql, clauses: str, *parameters: Any, bodies: bool = False, room: int = PAGE_BYTES) -> list[Entry]:
+    """Like `select`, but ends early once the page is full."""
+    return fitting(sql, sizes(sql, clauses, *parameters, bodies=bodies), bodies=bodies, room=room)
+
+
+def of_entity(sql: Sql, entity: str, after: int = 0, through: int = MAX_POSITION) -> Iterator[Entry]:
+    """An entity's own entries between two versions, without bodies."""
+    clauses = f"entity = ? AND version > ? AND version <= ? ORDER BY version LIMIT {MAX_PAGE}"
+    while after < through and (entries := page(sql, clauses, entity, after, through)):
+        yield from entries
+        after = entries[-1].version
+
+
+def by_id(sql: Sql, observation: str) -> Entry | None:
+    # One that was written here has its position in its id.
+    _, seq = names.split_observation_id(observation)
+    found = select(sql, "position = ? OR foreign_id = ?", seq, observation)
+    return next((entry for entry in found if read_header(entry.header).id == observation), None)

@@ -1,0 +1,28 @@
+"""This instance's identity. It has one origin at a time, and a new one after each restore from a backup."""
+
+import os
+from typing import NamedTuple
+
+from substrate.model import identity
+from substrate.storage.database import Sql
+
+
+class Origin(NamedTuple):
+    first_position: int
+    origin: str
+    public_key: bytes
+    private_key: bytes
+
+
+def every(sql: Sql) -> list[Origin]:
+    """Oldest first."""
+    rows = sql.all(f"SELECT {', '.join(Origin._fields)} FROM origins ORDER BY first_position")
+    return list(map(Origin._make, rows))
+
+
+def begin(sql: Sql, first_position: int) -> Origin:
+    private_key = os.urandom(identity.KEY_BYTES)
+    public_key = identity.public_key_of(private_key)
+    origin = Origin(first_position, identity.origin_of(public_key), public_key, private_key)
+    sql.insert("origins", Origin._fields, [origin])
+    return origin
