@@ -1,0 +1,58 @@
+"""When to try again: waits that double up to a cap, and waiting out a store that is unavailable."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TypeVar
+
+from substrate import Unavailable
+
+Result = TypeVar("Result")
+
+MAX_BACKOFF_SECONDS = 30.0
+MAX_ASKED_SECONDS = 300.0
+_OUTAGE_SECONDS = (0.1, 5.0)
+
+logger = logging.getLogger("consumers")
+
+
+class TryLater(Exception):
+    """Raised by a handler when the event is fine, but something it needs is down. It uses up no attempt."""
+
+    def __init__(self, reason: str, *, seconds: float | None = None) -> None:
+        super().__init__(reason)
+        self.seconds = seconds
+
+
+class NotAccepted(Exception):
+    """Raised by a handler for a failure that it foresaw. It uses up an attempt, and is logged without a traceback."""
+
+
+class Halt(Exception):
+    """Raised by a handler to end the consumer. The event stays unhandled."""
+
+
+def backoff(first_seconds: float, most_seconds: float = MAX_BACKOFF_SECONDS) -> Iterator[float]:
+    """Waits that double, with a little jitter so that many consumers do not return at once."""
+    seconds = first_seconds
+    while True:
+        yield seconds * random.uniform(0.8, 1)
+        seconds = min(seconds * 2, max(most_seconds, first_seconds))
+
+
+def wait_after(error: BaseException, usual_seconds: float) -> float:
+    """A handler may ask for a longer wait than the usual one, up to a cap, but not for a shorter one."""
+    asked = error.seconds if isinstance(error, TryLater) else None
+    return max(usual_seconds, min(asked or 0, MAX_ASKED_SECONDS))
+
+
+async def patiently(call: Callable[[], Awaitable[Result]]) -> Result:
+    """Repeat a call for as long as the store is unavailable."""
+    waits = backoff(*_OUTAGE_SECONDS)
+    while True:
+        try:
+            return await call()
+        except Unavailable as error:
+            logger.warning("Waiting for the store. %s", error)
+            await asyncio.sleep(next(waits))
