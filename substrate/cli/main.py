@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from substrate.cli import kit
-from substrate.errors import SubstrateError
+from substrate.errors import EntityDeleted, Gone, SubstrateError
 
 _DISTRIBUTION = "agent-state-substrate"
 _ENTRY_POINTS = "substrate.commands"
@@ -59,14 +59,34 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except SubstrateError as error:
-            kit.note(kit.to_json(error.to_problem()) if kit.wants_json() else f"Error: {kit.plain(error)}")
+            _report(error)
             ctx.exit(1)
         except KeyboardInterrupt:
             ctx.exit(128 + signal.SIGINT)
         except BrokenPipeError:
-            # Python flushes standard output once more as it exits.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _drop_output()
             ctx.exit(128 + signal.SIGPIPE)
+        except OSError as error:  # a full disk under redirected output, say
+            _report(SubstrateError(f"The system refused: {error}."))
+            _drop_output()
+            ctx.exit(1)
+
+
+def _report(error: SubstrateError) -> None:
+    if kit.wants_json():
+        kit.note(kit.to_json(error.to_problem()))
+        return
+    kit.note(f"Error: {kit.plain(error)}")
+    if isinstance(error, Gone | EntityDeleted):
+        kit.note("`substrate undelete ENTITY` shows a deleted entity again.")
+
+
+def _drop_output() -> None:
+    """Python flushes standard output once more as it exits, and would complain if that failed."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _added_commands() -> dict[str, str]:

@@ -147,7 +147,7 @@ def _send(
 
 
 async def _commit(write: Write) -> Receipt:
-    async with kit.open_store(create=write.op in ("observe", "correct")) as store:
+    async with kit.open_store(create=write.op == "observe") as store:
         return await store.write(write)
 
 
