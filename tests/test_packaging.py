@@ -1,0 +1,81 @@
+"""The project as others install it. Dependencies are borrowed from this environment, so nothing is downloaded."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tomllib
+import venv
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tests.support.processes import ROOT
+
+PACKAGES = ["substrate", "harness", "consumers"]
+
+
+def run(*command, cwd):
+    done = subprocess.run([str(word) for word in command], cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def files_of_packages(folder):
+    paths = (path for package in PACKAGES for path in (folder / package).rglob("*"))
+    return {path.relative_to(folder) for path in paths if path.is_file() and "__pycache__" not in path.parts}
+
+
+def as_wheel(source):
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", source.parent / "dist", cwd=source)
+    return next((source.parent / "dist").glob("*.whl"))
+
+
+def as_repository(source):
+    if not shutil.which("git"):
+        pytest.skip("needs git")
+    run("git", "init", cwd=source)
+    run("git", "add", ".", cwd=source)
+    author = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    run("git", *author, "commit", "--message", "Test", cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("package", [as_wheel, as_repository])
+def test_an_installed_copy_works_outside_the_checkout(tmp_path, package):
+    source, environment = tmp_path / "source", tmp_path / "environment"
+    for name in PACKAGES:
+        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, source)
+    venv.create(environment, symlinks=True)
+    python, substrate = environment / "bin/python", environment / "bin/substrate"
+    libraries = Path(sysconfig.get_path("purelib", "venv", {"base": environment}))
+    # A folder named in a .pth file lends its packages but not its own .pth files, so the checkout stays out of reach.
+    (libraries / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+
+    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed", "--no-compile"]
+    run(python, "-m", "pip", "install", *offline, package(source), cwd=tmp_path)
+
+    assert files_of_packages(libraries) == files_of_packages(source)
+    shutil.rmtree(source)
+    run(substrate, "observe", "task/1", "status=open", cwd=tmp_path)
+    assert json.loads(run(substrate, "get", "task/1", "--json", cwd=tmp_path))["fields"] == {"status": "open"}
+    commands = run(substrate, "--help", cwd=tmp_path)
+    assert "worker" in commands and "Could not be loaded" not in commands
+
+
+def test_constraints_pin_every_dependency_by_name_and_version_alone():
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    assert [line for line in lines if not re.fullmatch(r"[\w.-]+==[\w.]+", line)] == []
+    pins = {canonicalize_name(name): version for name, version in (line.split("==") for line in lines)}
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for group in [project["dependencies"], *project["optional-dependencies"].values()]:
+        for needed in map(Requirement, group):
+            if needed.name != project["name"]:
+                pin = pins.get(canonicalize_name(needed.name))
+                assert pin and pin in needed.specifier, f"{needed} is not pinned. Run `make constraints`."
