@@ -1,0 +1,25 @@
+"""`substrate worker`."""
+
+import click
+
+from consumers.worker import Worker
+from harness import Runs
+from substrate import Store
+from substrate.cli import kit
+
+
+@click.command(epilog=kit.examples("substrate worker --agents agents.py", "substrate worker --concurrency 16"))
+@click.option("--agents", metavar="FILE|MODULE", help="Where the agents are defined. [env: SUBSTRATE_AGENTS]")
+@click.option("--concurrency", type=click.IntRange(1, 1000), default=4, show_default=True, help="Runs at a time.")
+@click.option(
+    "--drain-seconds",
+    type=click.FloatRange(0, 86_400),
+    default=25,
+    show_default=True,
+    help="How long the steps under way may take after SIGTERM.",
+)
+@kit.with_store(create=True)
+async def worker(store: Store, agents: str | None, concurrency: int, drain_seconds: float) -> None:
+    """Execute queued runs, and take over those whose process has died."""
+    kit.setup_logging()
+    await Worker(Runs(store, agents), concurrency=concurrency, drain_seconds=drain_seconds).run(kit.stop_event())

@@ -1,0 +1,76 @@
+"""`run start` and `run resume`."""
+
+import json
+
+import click
+
+from harness.cli.shared import agents_option, execute, quiet_option, show_progress, summary
+from harness.runs import Runs, new_id
+from substrate import Invalid, Store
+from substrate.cli import kit
+
+
+@click.command(
+    epilog=kit.examples(
+        'substrate run start billing "Invoice December." --agents agents.py',
+        """substrate run start billing "Invoice December." --id dec --context '{"customer": "acme"}' --queue""",
+    )
+)
+@click.argument("agent")
+@click.argument("request")
+@click.option("--id", help="The run's name. The same id and request twice is one run.")
+@click.option("--context", metavar="JSON", default="{}", help="An object for the tools. The model cannot change it.")
+@click.option("--queue", is_flag=True, help="Only queue the run, for a worker.")
+@agents_option
+@quiet_option
+@kit.json_option
+@kit.with_store(create=True)
+async def start(
+    store: Store,
+    agent: str,
+    request: str,
+    id: str | None,
+    context: str,
+    queue: bool,
+    agents: str | None,
+    quiet: bool,
+    as_json: bool,
+) -> int:
+    """Run AGENT on REQUEST.
+
+    Exits 0 if the run succeeded, 3 if it waits or needs review, and 1 otherwise.
+    """
+    try:
+        given = json.loads(context)
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f'--context is not JSON ({error}). Give an object, such as {{"customer": "acme"}}.') from None
+    runs = Runs(store, agents, on_record=None if quiet else show_progress)
+    if queue:
+        run = await runs.start(agent, request, id=id, context=given, queue=True)
+        if as_json:
+            kit.print_json(run)
+        else:
+            kit.say(run.id)
+            kit.note(summary(run))
+        return 0
+    if id is None:
+        id = new_id(agent)
+        if agent in runs.agents and not quiet:
+            await runs.connect_model()
+            kit.note(f"Run {id}")  # shown first, since resuming after a crash needs it
+    return await execute(runs, runs.start(agent, request, id=id, context=given), as_json=as_json)
+
+
+@click.command(epilog=kit.examples("substrate run resume dec --agents agents.py"))
+@click.argument("id")
+@agents_option
+@quiet_option
+@kit.json_option
+@kit.with_store()
+async def resume(store: Store, id: str, agents: str | None, quiet: bool, as_json: bool) -> int:
+    """Continue a run here, taking it over from any other process.
+
+    Exits 0 if the run succeeded, 3 if it waits or needs review, and 1 otherwise.
+    """
+    runs = Runs(store, agents, on_record=None if quiet else show_progress)
+    return await execute(runs, runs.resume(id), as_json=as_json)

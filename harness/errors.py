@@ -1,0 +1,21 @@
+"""The refusals that the harness adds to the store's."""
+
+from substrate import Conflict, Unauthorized
+
+
+class AgentMismatch(Conflict):
+    """This process lacks the run's agent or tools, or the run belongs to another instance. It was left untouched."""
+
+    code = "agent_mismatch"
+
+
+class LeaseLost(Conflict):
+    """Another process took the run over, so this one stopped."""
+
+    code = "lease_lost"
+
+
+class NoCredentials(Unauthorized):
+    """There is no key for the model. No run was made or changed."""
+
+    code = "no_model_credentials"

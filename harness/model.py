@@ -1,0 +1,37 @@
+"""The seam between the loop and a model: a Messages request in, a whole message out, both as plain JSON."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+Json = dict[str, Any]
+
+_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
+
+
+class Model(Protocol):
+    async def respond(self, request: Json) -> Json:
+        """One attempt, without retries. Raises `ModelFailure`, and leaves the request unchanged."""
+
+
+class ModelFailure(Exception):
+    """An attempt gave no whole message. `usage` is what it is known to have cost."""
+
+    def __init__(
+        self, message: str, *, retryable: bool, retry_after_seconds: float | None = None, usage: Json | None = None
+    ) -> None:
+        super().__init__(message)
+        self.retryable, self.retry_after_seconds, self.usage = retryable, retry_after_seconds, usage or {}
+
+
+def count_tokens(usage: Mapping[str, Any]) -> int:
+    return sum(usage.get(name) or 0 for name in _COUNTS)
+
+
+def check_whole(message: Json) -> Json:
+    """The message, unless it is one to throw away and ask for again."""
+    stop_reason = message.get("stop_reason")
+    if stop_reason is None:
+        raise ModelFailure("The reply ended before it was complete.", retryable=True, usage=message.get("usage"))
+    if stop_reason in ("schema_enforcement_failed", "server_timeout"):
+        raise ModelFailure(f"The reply was given up: {stop_reason}.", retryable=True, usage=message.get("usage"))
+    return message
