@@ -140,6 +140,7 @@ class Consumer:
         if event.entity_type != PARKED or self._types or self._entity:
             await self._handle_or_park(event)
         self._advance(event.position)
+        await asyncio.sleep(0)  # a handler that never waits would put off saving and cancellation for a whole page
 
     async def _handle_or_park(self, event: Event) -> bool:
         waits, failures = backoff(self._backoff_seconds), 0

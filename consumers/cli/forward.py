@@ -62,7 +62,7 @@ async def forward(
     secret: str | None,
     attempts: int,
     retry_parked: bool,
-) -> int | None:
+) -> int:
     """Send each event to URL as a signed webhook, in order, until the receiver accepts it.
 
     A receiver that is down or busy is waited for. After a restart, forwarding goes on from where it stopped.
@@ -78,7 +78,8 @@ async def forward(
             if retry_parked:
                 return await _retry_parked(consumer)
             kit.note(f"Forwarding as {name}. Stop with Ctrl+C.")
-            return await kit.until_stopped(consumer.run())
+            await kit.until_stopped(consumer.run())
+            return 0
         except Halt as halt:
             raise click.ClickException(str(halt)) from None
 
