@@ -18,7 +18,7 @@ class Handler:
     async def __call__(self, event):
         self.tried.append(event.position)
         if event.entity in self.bad:
-            raise ValueError("cannot digest this \ud800")
+            raise ValueError("cannot digest this")
         self.handled.append(event.position)
 
 
@@ -152,6 +152,20 @@ async def test_more_than_a_page_of_parked_events_is_retried_in_order(local):
 
     assert await consumer.retry_parked() == 105
     assert handle.handled == positions
+
+
+async def test_an_error_that_is_huge_and_not_valid_text_is_still_parked(local, caplog):
+    caplog.set_level("CRITICAL", "consumers")  # pytest cannot report a lone surrogate
+
+    async def fail(event):
+        raise ValueError("\ud800" + "x" * 10**6)
+
+    consumer = quick(local, fail, attempts=1)
+    await write(local, 1)
+    async with running(consumer.run()):
+        await passed(local, 1)
+
+    assert (await anext(consumer.parked())).fields["error"].startswith(r"ValueError: \ud800x")
 
 
 async def test_a_dismissed_record_returns_if_its_event_fails_again(local):
