@@ -53,7 +53,7 @@ class Api:
         scheme, _, token = (header(scope, b"authorization") or b"").partition(b" ")
         if scheme.lower() != b"bearer":
             raise Unauthorized(
-                "This needs a token. Send the header Authorization: Bearer <token>, or set SUBSTRATE_TOKEN for commands."
+                "This needs a token. Send the header Authorization: Bearer <token>, or set SUBSTRATE_TOKEN."
             )
         if not hmac.compare_digest(token.strip(), self._token):
             raise Unauthorized(

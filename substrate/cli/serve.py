@@ -1,0 +1,113 @@
+"""`substrate serve`: what to try next goes to standard output, and logs to standard error."""
+
+import logging
+import resource
+import shlex
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from substrate.access import operator
+from substrate.cli import kit
+from substrate.connection import is_http
+from substrate.errors import Invalid
+from substrate.model.limits import StoreLimits
+
+log = logging.getLogger(__name__)
+
+_OPEN_FILES = 2**16
+
+
+def _limit(name: str, text: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    flag, default = f"--max-{name.replace('_', '-')}", getattr(StoreLimits, name)
+    return click.option(flag, name, type=int, metavar="N", default=default, show_default=True, help=text)
+
+
+@click.command(
+    epilog=kit.examples(
+        "substrate serve",
+        "substrate serve --store team.db --port 8080",
+        'SUBSTRATE_TOKEN="$(openssl rand -hex 32)" substrate serve --host 0.0.0.0',
+    )
+)
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=7411, show_default=True, help="0 takes any free port.")
+@kit.store_options
+@_limit("request_bytes", "The size of a request's body.")
+@_limit("array_writes", "Writes in one array.")
+@_limit("snapshot_bytes", "The size of an entity's fields.")
+@_limit("depth", "Nesting of a value.")
+@click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    default="info",
+    show_default=True,
+    help="info logs refused requests; debug logs every request.",
+)
+def serve(host: str, port: int, log_level: str, **limits: int) -> None:
+    """Serve the store over HTTP, and deliver its webhooks.
+
+    --token or SUBSTRATE_TOKEN sets the operator's token. Otherwise one is generated, once, into a file beside the
+    database, where commands on this machine find it by themselves.
+    """
+    import uvloop  # here and below, so that `substrate --help` does not load the server
+
+    from substrate.http import logs
+
+    chosen = kit.settings()
+    if is_http(chosen.store):
+        raise Invalid("serve needs a database, but the store is a server's URL. Give --store PATH.")
+    if chosen.writer:
+        raise Invalid("A server takes each writer from its token. Leave --writer out.")
+    token = operator.check_token(chosen.token) if chosen.token else None
+    logs.configure(log_level)
+    _allow_many_connections()
+    uvloop.run(_serve(chosen.store, host, port, token, StoreLimits(**limits)))
+
+
+async def _serve(database: str, host: str, port: int, token: str | None, limits: StoreLimits) -> None:
+    from substrate.http.server import listen, running, url_of
+    from substrate.local import LocalStore
+
+    stop = kit.stop_event()
+    async with AsyncExitStack() as stack:
+        listener = stack.enter_context(listen(host, port))  # first, so that a port in use leaves no file behind
+        store = await stack.enter_async_context(LocalStore.at(database, limits=limits))
+        (bound, port), url, token_file = listener.getsockname()[:2], url_of(listener), None
+        if token is None:
+            token_file = operator.token_file(database)
+            token = operator.stored_token(token_file)
+            stack.enter_context(operator.announced(token_file, bound, port))
+        await stack.enter_async_context(running(store, listener, token))
+        log.info("serving", extra={"host": bound, "port": port, **dict(await store.info())})
+        if not operator.is_loopback(bound):
+            log.warning("Other machines can connect, and tokens travel unencrypted. Put a TLS proxy in front.")
+        click.echo(_welcome(database, url, token_file))
+        await stop.wait()
+    log.info("stopped")
+
+
+def _welcome(database: str, url: str, token_file: Path | None) -> str:
+    token = f"$(cat {shlex.quote(str(token_file))})" if token_file else "$SUBSTRATE_TOKEN"
+    where = f"The operator's token is in {token_file}." if token_file else "Set SUBSTRATE_TOKEN to the token you gave."
+    return f"""Serving {database} at {url}. Press Ctrl-C to stop.
+{where}
+
+Try, in another terminal:
+
+  substrate observe task/42 status=open --store {url}
+  substrate tail --after 0 --store {url}
+  curl -H "Authorization: Bearer {token}" {url}/v1/entities/task/42
+"""
+
+
+def _allow_many_connections() -> None:
+    """Each stream is an open file, and many systems start a process with room for only 256 or 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
