@@ -7,6 +7,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Coroutine, Generator, Sequence
+from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from substrate.connection import connect
@@ -62,8 +63,14 @@ class SyncStore:
     ) -> Generator[Event, None, None]:
         """Every event after a position, in order, then each new one."""
         events = self._store.follow(after=after, types=types, entity=entity)
-        while True:  # once dropped, the loop closes `events` as it does any asynchronous generator
-            yield self._run(anext(events))
+        try:
+            while True:
+                yield self._run(anext(events))
+        finally:
+            # The garbage collector may run this on the loop's own thread, which must not wait for itself.
+            if not self._loop.is_closed() and threading.current_thread() is not self._thread:
+                with suppress(RuntimeError):  # after Ctrl-C it is still being cancelled, which ends it too
+                    self._run(events.aclose())
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         if self._loop.is_closed():

@@ -79,7 +79,7 @@ def _walk(value: Any, depth_left: int) -> None:
             try:
                 if keyed and not isinstance(step, str):
                     raise _Fault("is a key that is not text. Convert it with str().")
-                if keyed and not step.isascii():
+                if isinstance(step, str) and not step.isascii():
                     _walk(step, 0)
                 _walk(item, depth_left - 1)
             except _Fault as fault:

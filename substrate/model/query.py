@@ -79,7 +79,7 @@ class Query:
         return all(_OPERATORS[each.operator](fields.get(each.field), each.operand) for each in self.conditions)
 
     def key(self, entity: str, position: int, fields: Mapping[str, Any]) -> SortKey:
-        value = None if self.order is None else position if self.order == UPDATED else fields.get(self.order)
+        value: Any = None if self.order is None else position if self.order == UPDATED else fields.get(self.order)
         kind = _kind(value)
         if kind == 4:
             value = jsontext.encode(value).decode()

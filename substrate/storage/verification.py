@@ -106,9 +106,7 @@ def _check_head(sql: Sql, head: Head) -> None:
     if not identity.is_genuine(head) or not 0 <= head.position <= MAX_POSITION:
         raise _Damage(None, "The saved head's signature is not valid. Use the head exactly as verify gave it.")
     if head.origin not in [each.origin for each in origins.every(sql)]:
-        raise _Damage(
-            None, f"The saved head is from another store, {head.origin}. Check which store and head you gave."
-        )
+        raise _Damage(None, f"The saved head is from another store, {head.origin}. Check the store and the head.")
     (chain,) = sql.one("SELECT chain FROM log WHERE position = ?", head.position) or (CHAIN_START,)
     if chain.hex() == head.chain:
         return
@@ -117,7 +115,7 @@ def _check_head(sql: Sql, head: Head) -> None:
         raise _cut(last, f"the saved head is at {head.position}")
     raise _Damage(
         head.position,
-        f"The log was rewritten at or before position {head.position}: it no longer leads to the saved head. {_RESTORE}",
+        f"The log was rewritten at or before position {head.position}: it does not lead to the saved head. {_RESTORE}",
     )
 
 

@@ -1,0 +1,135 @@
+import asyncio
+import os
+import resource
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import httpx
+import pytest
+
+from substrate import Incompatible, Unavailable, connect
+from substrate.storage import filelock, sqlite, sqlite_schema
+from tests.support.waiting import take
+
+WRITER = """
+import sys
+from substrate import ExpectationFailed, connect_sync
+
+with connect_sync(sys.argv[1], writer=sys.argv[2]) as store:
+    for number in range(100):
+        store.observe(f"log/{sys.argv[2]}", body="x" * 200_000)
+        try:
+            store.observe(f"claim/{number}", expect={"version": 0})
+            print(number)
+        except ExpectationFailed:
+            pass
+"""
+
+
+async def test_processes_share_a_file_while_a_reader_stalls(local, database, processes):
+    await local.observe("start/1")
+    stalled = local.follow(after=0)
+    await take(stalled, 1)
+    writers = [processes.spawn(sys.executable, "-c", WRITER, database, name) for name in "abcd"]
+    await asyncio.gather(*(writer.wait() for writer in writers))
+
+    assert [(writer.code, writer.stderr) for writer in writers] == [(0, "")] * 4
+    assert sorted(int(line) for writer in writers for line in writer.stdout.split()) == list(range(100))
+    assert os.path.getsize(f"{database}-wal") < 40 * 2**20 < os.path.getsize(database)
+    assert [event.position for event in await take(stalled, 500)] == list(range(2, 502))
+    assert (await local.verify()).ok
+
+
+async def test_a_full_disk_is_a_503_and_writes_work_again_afterwards(database, processes):
+    server = await processes.serve(database)
+    unlimited = resource.prlimit(server.process.popen.pid, resource.RLIMIT_FSIZE)
+    async with httpx.AsyncClient(base_url=server.url, headers=server.headers) as client, connect(database) as store:
+        await store.observe("t/1", fields={"n": 1})
+        resource.prlimit(server.process.popen.pid, resource.RLIMIT_FSIZE, (2**20, unlimited[1]))
+        write = {"entity": "t/1", "fields": {"n": 2}, "body": "x" * 2**21}
+
+        assert (await client.post("/v1/observations", json=write)).status_code == 503
+        assert ((await store.events()).next, (await store.get("t/1")).fields) == (1, {"n": 1})
+
+        resource.prlimit(server.process.popen.pid, resource.RLIMIT_FSIZE, unlimited)
+        assert (await client.post("/v1/observations", json=write)).json()["position"] == 2
+        assert (await store.verify()).ok
+
+
+async def test_waiting_writes_share_a_commit_that_is_synced(local, database):
+    commits = []
+    local.engine.database._writer.set_trace_callback(lambda sql: sql == "COMMIT" and commits.append(sql))
+    with filelock.try_lock(f"{database}-lock"):
+        writes = [asyncio.create_task(local.observe(f"t/{n}")) for n in range(100)]
+        await local.info()
+        assert not any(write.done() for write in writes)
+    await asyncio.gather(*writes)
+
+    assert 1 <= len(commits) <= 2
+    assert await local.engine.write(lambda sql: sql.one("PRAGMA synchronous")) == (2,)
+
+
+async def test_a_stuck_writer_elsewhere_is_reported_and_outlived(local, database, monkeypatch):
+    with filelock.try_lock(f"{database}-lock"), monkeypatch.context() as patch:
+        patch.setattr(sqlite, "LOCK_SECONDS", 0.05)
+        with pytest.raises(Unavailable, match="Nothing was written"):
+            await local.observe("t/1")
+
+    assert (await local.observe("t/1")).position == 1
+
+
+async def test_a_database_from_a_newer_version_is_refused_untouched(database):
+    async with connect(database) as store:
+        with closing(sqlite3.connect(database)) as raw:
+            raw.execute("PRAGMA user_version = 99")
+        with pytest.raises(Incompatible):
+            await store.observe("t/1")
+    before = Path(database).read_bytes()
+
+    with pytest.raises(Incompatible, match=r"format 99.*Upgrade"):
+        await connect(database).__aenter__()
+    assert Path(database).read_bytes() == before
+
+
+async def test_other_files_are_refused_untouched(tmp_path):
+    (tmp_path / "notes.txt").write_text("Not a database. " * 100)
+    with closing(sqlite3.connect(tmp_path / "app.db")) as raw:
+        raw.execute("CREATE TABLE mine (a)")
+
+    for path in (tmp_path / "notes.txt", tmp_path / "app.db"):
+        before = path.read_bytes()
+        with pytest.raises(Incompatible, match="not a Substrate store"):
+            await connect(path).__aenter__()
+        assert path.read_bytes() == before
+    with pytest.raises(Unavailable, match="folder"):
+        await connect(tmp_path / "missing/store.db").__aenter__()
+
+
+async def test_a_migration_happens_whole_or_not_at_all_and_matches_a_fresh_store(database, tmp_path, monkeypatch):
+    def schema(path):
+        with closing(sqlite3.connect(path)) as raw:
+            return raw.execute("SELECT sql, user_version FROM sqlite_schema, pragma_user_version").fetchall()
+
+    async with connect(database) as store:
+        await store.observe("t/1", fields={"a": 1})
+    released, before, step = sqlite_schema.MIGRATIONS, schema(database), "CREATE TABLE later (a)"
+
+    monkeypatch.setattr(sqlite_schema, "MIGRATIONS", [*released, [step, "not sql"]])
+    with pytest.raises(Unavailable):
+        await connect(database).__aenter__()
+    assert schema(database) == before
+
+    monkeypatch.setattr(sqlite_schema, "MIGRATIONS", [*released, [step]])
+    async with connect(database) as store, connect(tmp_path / "fresh.db"):
+        assert (await store.get("t/1")).fields == {"a": 1}
+    assert schema(database) == schema(tmp_path / "fresh.db") != before
+
+
+async def test_a_new_store_is_private_and_has_one_origin_however_many_open_it(database):
+    stores = await asyncio.gather(*(connect(database).__aenter__() for _ in range(6)))
+
+    assert len({(await store.info()).origin for store in stores}) == 1
+    assert os.stat(database).st_mode & 0o077 == 0
+    await asyncio.gather(*(store.__aexit__() for store in stores))
