@@ -20,6 +20,7 @@ from substrate.client import sse
 from substrate.client.link import REPLY_SECONDS, Link, Request
 from substrate.errors import Conflict, Invalid, NotFound, SubstrateError, Unavailable
 from substrate.model import jsontext, names, times
+from substrate.model.cursors import SavedPosition
 from substrate.model.events import Event, EventPage, Scope
 from substrate.model.limits import DEFAULT_PAGE, MAX_POSITION, MAX_WAIT_SECONDS, StoreLimits, check_limit, check_number
 from substrate.model.records import Cursor, Head, Info, Observation, Page, Rebuild, Receipt, Snapshot, Verification
@@ -86,7 +87,7 @@ class HttpStore(Store):
         return await self._get(
             Snapshot,
             f"/v1/entities/{_entity(entity)}",
-            version=None if version is None else check_number("version", version),
+            version=None if version is None else check_number("version", version, 1),
             observation=observation,
             at=None if at is None else times.moment(at, "at").isoformat(),
         )
@@ -148,7 +149,7 @@ class HttpStore(Store):
 
     async def cursor(self, name: str) -> int | None:
         try:
-            return int((await self._link.call(Request("GET", _cursor(name))))["position"])
+            return (await self._get(SavedPosition, _cursor(name))).position
         except NotFound:
             return None
 

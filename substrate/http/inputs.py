@@ -66,7 +66,7 @@ class PageQuery(Query):
 
 
 class SnapshotQuery(Query):
-    version: Position | None = Field(None, description="As it was at this version.")
+    version: int | None = Field(None, ge=1, le=MAX_POSITION, description="As it was at this version.")
     observation: str | None = Field(None, description="As it was just after this observation.")
     at: str | None = Field(None, description="As it was at this time, in RFC 3339 with a zone.")
 

@@ -11,6 +11,7 @@ from substrate.http import inputs, openapi
 from substrate.http.replies import Reply
 from substrate.http.route import Call, Route
 from substrate.http.sse import EVENT_STREAM, EventStream
+from substrate.model.cursors import SavedPosition
 from substrate.model.events import Event, EventPage
 from substrate.model.records import Cursor, Info, Observation, Page, Rebuild, Receipt, Record, Snapshot, Verification
 from substrate.model.subscriptions import Delivery, NewSubscription, Subscription
@@ -19,11 +20,6 @@ from substrate.model.writes import Write
 
 class Health(Record):
     status: Literal["ok"] = "ok"
-
-
-class SavedPosition(Record):
-    name: str
-    position: int
 
 
 async def write(call: Call) -> Reply:
