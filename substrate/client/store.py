@@ -8,7 +8,7 @@ from __future__ import annotations
 import builtins
 import secrets
 import time
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from datetime import datetime
 from typing import Any, TypeVar
@@ -23,6 +23,7 @@ from substrate.model import jsontext, names, times
 from substrate.model.cursors import SavedPosition
 from substrate.model.events import Event, EventPage, Scope
 from substrate.model.limits import DEFAULT_PAGE, MAX_POSITION, MAX_WAIT_SECONDS, StoreLimits, check_limit, check_number
+from substrate.model.query import Query
 from substrate.model.records import Cursor, Head, Info, Observation, Page, Rebuild, Receipt, Snapshot, Verification
 from substrate.model.subscriptions import Delivery, NewSubscription, Subscription
 from substrate.model.writes import WriteLike, check_writes
@@ -102,13 +103,12 @@ class HttpStore(Store):
         after: str | None = None,
         limit: int = DEFAULT_PAGE,
     ) -> Page[Snapshot]:
-        conditions = dict(where) if isinstance(where, Mapping) else where
-        jsontext.check(conditions, "where", _WIDEST.depth)
+        Query.of(type, where, order, prefix, None)  # a URL would turn a wrong type into text
         return await self._get(
             Page[Snapshot],
             "/v1/entities",
             type=type,
-            where=None if where is None else jsontext.encode(conditions).decode(),
+            where=None if where is None else jsontext.encode(dict(where)).decode(),
             order=order,
             prefix=prefix,
             after=after,
@@ -238,7 +238,7 @@ def _entity(name: str) -> str:
 
 
 def _cursor(name: str) -> str:
-    return f"/v1/cursors/{_segment(names.label(name, 'The name of a cursor'))}"
+    return "/v1/cursors/" + _segment(names.label(name, "A cursor's name"))
 
 
 def _subscription(id: str) -> str:

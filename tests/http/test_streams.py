@@ -4,7 +4,9 @@ import socket
 import time
 from contextlib import aclosing, asynccontextmanager
 
-from substrate import connect
+import pytest
+
+from substrate import Unavailable, connect
 from substrate.http import server as http_server
 from substrate.http import sse
 from tests.support.serving import serving
@@ -142,3 +144,15 @@ async def test_a_write_from_another_process_reaches_streams_and_waits(server, cl
         assert (await processes.run("observe", "task/1", "status=open", "--store", database)).code == 0
         assert [event.fields for event in await followed] == [{"status": "open"}]
         assert (await waited).items == await followed
+
+
+async def test_a_stream_that_loses_its_storage_ends_and_reconnecting_gets_the_problem(server, client, monkeypatch):
+    async def unavailable(*arguments, **options):
+        raise Unavailable("The database went away.")
+
+    monkeypatch.setattr(sse, "KEEP_ALIVE_SECONDS", 0.02)
+    following = asyncio.create_task(anext(client.follow()))
+    await until(lambda: len(server.api.waits))
+    monkeypatch.setattr(type(server.store), "events", unavailable)
+    with pytest.raises(Unavailable, match="went away"):
+        await following
