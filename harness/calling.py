@@ -38,7 +38,10 @@ async def perform(tool: Tool, given: Any, context: Callable[[], ToolContext], se
             else:
                 value = await _in_thread(lambda: tool.function(**arguments))
             return Result(render(await value if inspect.isawaitable(value) else value))
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        # A cancellation that nobody aimed at this call came from something that the tool awaited.
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError from error
         if deadline.expired():
             return None
         log.debug("The tool %s raised", tool.name, exc_info=True)

@@ -13,7 +13,7 @@ MAX_DETAIL_CHARACTERS = 1000
 
 
 def started(setup: Setup, origin: str) -> Entry:
-    fields = {
+    fields: Json = {
         "agent": setup.agent,
         "status": "queued",
         "reason": None,

@@ -66,7 +66,7 @@ class Journal:
         self._listener = listener
         self._pending: list[Entry] = []
         self._written = 0
-        self._active_since = time.monotonic() - state.fields["active_seconds"]
+        self._active_since = time.monotonic() - float(state.fields["active_seconds"])
 
     @classmethod
     async def open(cls, store: Store, entity: str, lease: Lease, setup: Setup, listener: Listener | None) -> Self:

@@ -47,20 +47,18 @@ async def show(store: Store, id: str, as_json: bool) -> None:
 @click.command("list", epilog=kit.examples("substrate run list", "substrate run list --status needs_review --json"))
 @click.option("--status", type=click.Choice(typing.get_args(Status)), help="Only runs with this status.")
 @click.option("--agent", help="Only this agent's runs.")
-@click.option("--limit", type=click.IntRange(min=1), default=100, show_default=True, help="At most this many.")
+@kit.limit_option
 @kit.json_option
 @kit.with_store()
-async def list_(store: Store, status: str | None, agent: str | None, limit: int, as_json: bool) -> None:
+async def list_(store: Store, status: str | None, agent: str | None, limit: int | None, as_json: bool) -> None:
     """List runs, the most recently changed first."""
-    found = [run async for run in kit.paged(Runs(store).list, status=status, agent=agent, limit=limit + 1)]
-    if as_json:
-        for run in found[:limit]:
-            kit.print_json(run)
-    else:
-        headings = ["run", "agent", "status", "turns", "tokens", "updated", "reason"]
-        kit.print_table(headings, map(_row, found[:limit]), empty="No runs. Start one with `substrate run start`.")
-    if len(found) > limit:
-        kit.note("There are more. Raise --limit to see them.")
+    await kit.print_all(
+        kit.paged(Runs(store).list, status=status, agent=agent, limit=limit),
+        ["run", "agent", "status", "turns", "tokens", "updated", "reason"],
+        _row,
+        as_json=as_json,
+        empty="No runs match. Start one with `substrate run start`.",
+    )
 
 
 def _row(run: Run) -> list[object]:
