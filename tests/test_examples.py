@@ -31,7 +31,8 @@ def folder(tmp_path):
 async def read(processes, database, folder, model):
     with model.serve() as server:
         env = {**server.env, "SUBSTRATE_AGENTS": ROOT / "examples/reader/agent.py", "SUBSTRATE_STORE": database}
-        run = await processes.run("run", "start", "reader", "Report.", "--id", "a/b", env=env, cwd=folder)
+        context = json.dumps({"folder": str(folder)})
+        run = await processes.run("run", "start", "reader", "Report.", "--id", "a/b", "--context", context, env=env)
     assert (run.code, server.refused) == (0, []), run.stderr
     return server.requests
 
