@@ -1,10 +1,9 @@
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from substrate.local import LocalStore
-
 from substrate.http.app import Api
 from substrate.http.server import listen, running, url_of
+from substrate.local import LocalStore
 from tests.support.processes import TOKEN
 
 
