@@ -7,11 +7,12 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Coroutine, Generator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from substrate.connection import connect
-from substrate.errors import Unavailable
+from substrate.errors import NotOpen
 from substrate.model.events import Event
 from substrate.model.limits import StoreLimits
 from substrate.store import Store
@@ -36,6 +37,9 @@ class SyncStore:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._process = os.getpid()
+        self._closed = False
+        self._gate = threading.RLock()  # a call either reaches the loop before `close` does, or is refused
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="substrate-loop", daemon=True)
         self._thread.start()
@@ -52,11 +56,16 @@ class SyncStore:
         self.close()
 
     def close(self) -> None:
-        if not self._loop.is_closed():
-            try:
-                self._run(self._store.__aexit__())
-            finally:
-                self._stop()
+        if self._process != os.getpid():
+            return
+        with self._gate:
+            if self._closed:
+                return
+            self._closed = True
+        try:
+            asyncio.run_coroutine_threadsafe(self._store.__aexit__(), self._loop).result()
+        finally:
+            self._stop()
 
     def follow(
         self, *, after: int | None = None, types: Sequence[str] | None = None, entity: str | None = None
@@ -68,22 +77,30 @@ class SyncStore:
                 yield self._run(anext(events))
         finally:
             # The garbage collector may run this on the loop's own thread, which must not wait for itself.
-            if not self._loop.is_closed() and threading.current_thread() is not self._thread:
-                with suppress(RuntimeError):  # after Ctrl-C it is still being cancelled, which ends it too
+            if not self._closed and threading.current_thread() is not self._thread:
+                with suppress(RuntimeError, NotOpen):  # after Ctrl-C it is still being cancelled, which ends it too
                     self._run(events.aclose())
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
-        if self._loop.is_closed():
+        if self._process != os.getpid():  # the loop's thread is not here, so nothing would ever answer
             work.close()
-            raise Unavailable("This store is closed. Call connect_sync again.")
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+            raise NotOpen("This store was opened before the process forked. Call connect_sync in each process.")
+        with self._gate:
+            if self._closed:
+                work.close()
+                raise NotOpen("This store is closed. Call connect_sync again.")
+            future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result()
+        except CancelledError:
+            raise NotOpen(
+                "This store was closed during the call, so a write may have been saved. Call connect_sync again."
+            ) from None
         finally:
             future.cancel()  # matters on Ctrl-C
 
     def _stop(self) -> None:
-        self._run(_cancel_the_rest())
+        asyncio.run_coroutine_threadsafe(_cancel_the_rest(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()

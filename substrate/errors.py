@@ -120,6 +120,14 @@ class Invalid(SubstrateError):
     code, status = "invalid", 422
 
 
+class NotOpen(Invalid):
+    """The connection was closed, or never opened. Unlike an outage, waiting does not help."""
+
+    def __init__(self, message: str = "", **details: Any) -> None:
+        usual = "This store is closed, or was never opened. Use it inside `async with connect(...) as store:`."
+        super().__init__(message or usual, **details)
+
+
 class Unavailable(SubstrateError):
     """The storage or the server cannot be used just now. The message says whether a write may have been saved."""
 

@@ -9,9 +9,10 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from datetime import datetime
 from typing import Self
 
-from substrate.errors import Invalid, Unavailable
+from substrate.errors import Invalid, NotOpen
 from substrate.model import admission, names, times
 from substrate.model.events import Event, EventPage, Scope
+from substrate.model.inputs import SavedHead
 from substrate.model.limits import DEFAULT_PAGE, MAX_PAGE, MAX_WAIT_SECONDS, StoreLimits, check_limit, check_number
 from substrate.model.query import Query
 from substrate.model.records import (
@@ -64,7 +65,7 @@ class LocalStore(Store):
     @property
     def _parts(self) -> tuple[Engine, Feed]:
         if self._opened is None:
-            raise Unavailable("This store is not open. Use it as `async with connect(...) as store:`.")
+            raise NotOpen
         return self._opened
 
     @property
@@ -84,10 +85,10 @@ class LocalStore(Store):
         self._opened = engine, Feed(engine)
 
     async def _close(self) -> None:
-        engine, feed = self._parts
-        self._opened = None
-        await engine.close()
-        await feed.close()
+        if self._opened:
+            (engine, feed), self._opened = self._opened, None
+            await engine.close()
+            await feed.close()
 
     async def write_all(self, writes: Sequence[WriteLike]) -> builtins.list[Receipt]:
         drafts = admission.draft(check_writes(writes, self.limits), self.limits)
@@ -203,7 +204,7 @@ class LocalStore(Store):
         return await self.engine.write(lambda sql: subscriptions.seek(sql, self._owner, id, after))
 
     async def verify(self, head: Head | None = None) -> Verification:
-        return await verification.verify(self.engine, head)
+        return await verification.verify(self.engine, SavedHead.of({"head": head}).head)
 
     async def rebuild(self) -> Rebuild:
         return await verification.rebuild(self.engine)

@@ -17,7 +17,7 @@ from urllib.parse import quote, urlencode
 import httpx
 
 from substrate.access.operator import check_token, find_token, is_loopback
-from substrate.errors import Invalid, SubstrateError, TooLarge, Unavailable, from_problem
+from substrate.errors import Invalid, NotOpen, SubstrateError, TooLarge, Unavailable, from_problem
 from substrate.model import jsontext
 
 RETRY_SECONDS = 30.0
@@ -60,11 +60,19 @@ class Link:
         self._reached = False
 
     def open(self) -> None:
-        self._client = httpx.AsyncClient(
-            verify=_tls(self._base.scheme == "https"),
-            trust_env=not is_loopback(self._base.host),  # the environment's proxy must not see a local token
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=2 * _QUICK_REQUESTS),
-        )
+        if self._client:
+            raise Invalid("This store is open already. Call connect again for a second connection.")
+        try:
+            self._client = httpx.AsyncClient(
+                verify=_tls(self._base.scheme == "https"),
+                trust_env=not is_loopback(self._base.host),  # the environment's proxy must not see a local token
+                limits=httpx.Limits(max_connections=None, max_keepalive_connections=2 * _QUICK_REQUESTS),
+            )
+        except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
+            raise Invalid(
+                f"The environment's proxy or certificates cannot be used ({error}). "
+                "Check HTTP_PROXY, HTTPS_PROXY, ALL_PROXY, NO_PROXY and SSL_CERT_FILE."
+            ) from None
 
     async def close(self) -> None:
         client, self._client = self._client, None
@@ -128,7 +136,7 @@ class Link:
         token = self._credential()
         async with self._quick if request.quick else nullcontext():
             if self._client is None:
-                raise Unavailable("The store is not open. Use it inside `async with connect(...) as store`.")
+                raise NotOpen
             response = await self._client.send(self._build(self._client, request, token), stream=stream)
         if stream and not response.is_success:
             await response.aread()

@@ -18,10 +18,11 @@ from pydantic import BaseModel, ValidationError
 
 from substrate.client import sse
 from substrate.client.link import REPLY_SECONDS, Link, Request
-from substrate.errors import Conflict, Invalid, NotFound, SubstrateError, Unavailable
+from substrate.errors import Conflict, Invalid, NotFound, NotOpen, SubstrateError, Unavailable
 from substrate.model import jsontext, names, times
 from substrate.model.cursors import SavedPosition
 from substrate.model.events import Event, EventPage, Scope
+from substrate.model.inputs import SavedHead
 from substrate.model.limits import DEFAULT_PAGE, MAX_POSITION, MAX_WAIT_SECONDS, StoreLimits, check_limit, check_number
 from substrate.model.query import Query
 from substrate.model.records import Cursor, Head, Info, Observation, Page, Rebuild, Receipt, Snapshot, Verification
@@ -59,13 +60,20 @@ class HttpStore(Store):
         try:
             replies = await self._link.call(request)
         except SubstrateError as error:
+            keys = [write.idempotency_key for write in keyed]
+            if request.in_doubt and isinstance(error, NotOpen):
+                raise NotOpen(
+                    "The write may have been saved: this store was closed before its reply came. "
+                    "Connect again, then read the entity or send it again with the same keys.",
+                    idempotency_keys=keys,
+                ) from None
             # A conflict is found after the keys are looked up, so it proves that no earlier attempt was saved.
             if not request.in_doubt or isinstance(error, Conflict | NotFound | Invalid):
                 raise
             cause = f"{self._link.url} gave no reply to it, and sending it again ended in: {error.code}"
             raise Unavailable(
                 f"The write may have been saved: {cause}. Read the entity, or send it again with the same keys.",
-                idempotency_keys=[write.idempotency_key for write in keyed],
+                idempotency_keys=keys,
             ) from error
         if not isinstance(replies, builtins.list) or len(replies) != len(checked):
             raise self._not_a_store()
@@ -206,7 +214,7 @@ class HttpStore(Store):
         return await self._ask(Subscription, Request("POST", f"{_subscription(id)}/seek", body=body))
 
     async def verify(self, head: Head | None = None) -> Verification:
-        body = jsontext.encode({"head": head})
+        body = jsontext.encode(SavedHead.of({"head": head}))
         return await self._ask(Verification, Request("POST", "/v1/verify", body=body, reply_seconds=None, quick=False))
 
     async def rebuild(self) -> Rebuild:

@@ -1,6 +1,6 @@
 """Events: one for each observation, in CloudEvents 1.0, and the scopes that select them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -128,6 +128,8 @@ class Scope:
     def of(cls, types: Sequence[str] | None, entity: str | None) -> Self:
         if isinstance(types, str):
             raise Invalid(f"types is a list. Write [{types!r:.80}].")
+        if not isinstance(types, Collection | None):
+            raise Invalid(f"types is {types!r:.80}. Give a list, such as ['task'].")
         if types and entity is not None:
             raise Invalid("A scope is some types or one entity. Give one of them.")
         if types and len(types) > MAX_SCOPE_TYPES:

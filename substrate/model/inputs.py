@@ -5,6 +5,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from substrate.errors import Invalid
+from substrate.model.records import Head
 
 _SHOWN_FAULTS = 5
 
@@ -34,3 +35,9 @@ class Input(BaseModel):
         if kind == "model_type":
             return f"{place or 'The request'} must be a JSON object."
         return f"{place or 'The request'}: {message}."
+
+
+class SavedHead(Input):
+    """Optionally a head saved earlier, which the log must still hold."""
+
+    head: Head | None = None

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-from substrate.errors import SubstrateError, Unavailable
+from substrate.errors import NotOpen, SubstrateError, Unavailable
 from substrate.model.limits import StoreLimits
 from substrate.model.records import Receipt
 from substrate.storage import origins
@@ -78,7 +78,7 @@ class Engine:
 
     def _check_open(self) -> None:
         if self._closed:
-            raise Unavailable("This store is closed. Use it inside its `async with` block.")
+            raise NotOpen
 
     def _read(self, work: Callable[[Sql], T]) -> T:
         with self.database.read() as sql:

@@ -147,3 +147,21 @@ def test_a_bad_url_or_token_is_refused_without_being_quoted():
         with pytest.raises(Invalid) as refusal:
             connect(url, token=token)
         assert "hunter2" not in str(refusal.value)
+
+
+async def test_closing_while_a_write_is_in_doubt_does_not_deny_it(proxy, client):
+    async with connect(proxy.url, token=TOKEN) as store:
+        proxy.drop_next_reply(then=proxy.listener.close)
+        writing = asyncio.create_task(store.observe("a/1"))
+        await until(lambda: not proxy.spoil)
+    with pytest.raises(Invalid, match="may have been saved") as failure:
+        await writing
+    [key] = failure.value.details["idempotency_keys"]
+    assert (await client.observe("a/1", idempotency_key=key)).replayed
+
+
+async def test_a_proxy_setting_that_cannot_be_used_is_named(monkeypatch):
+    monkeypatch.setenv("all_proxy", "gopher://127.0.0.1:1")
+    with pytest.raises(Invalid, match="ALL_PROXY"):
+        async with connect("http://store.invalid", token=TOKEN):  # opening sends nothing
+            pass

@@ -3,7 +3,7 @@ import inspect
 
 import pytest
 
-from substrate import NotFound, Store, SyncStore, Unavailable, connect, connect_sync
+from substrate import Invalid, NotFound, Store, SyncStore, connect_sync
 
 
 def test_it_has_every_method_of_the_store():
@@ -20,12 +20,7 @@ async def test_it_works_on_a_file_and_over_http(server, database, over_http):
             assert next(store.follow(after=0)).entity == "task/1"
             with pytest.raises(NotFound):
                 store.get("task/2")
-        with pytest.raises(Unavailable, match="closed"):
+        with pytest.raises(Invalid, match="closed"):
             store.get("task/1")
 
     await asyncio.to_thread(use)
-
-
-async def test_a_store_that_was_never_opened_says_how_to_open_it(database):
-    with pytest.raises(Unavailable, match="async with"):
-        await connect(database).get("task/1")

@@ -191,3 +191,9 @@ async def test_cursors_are_saved_outside_the_log(store):
     assert (await store.info()).position == 3
     with pytest.raises(CursorAhead):
         await store.save_cursor("a/b c", 4)
+
+
+async def test_types_that_are_not_a_list_are_refused(store):
+    for types in 5, (name for name in ["task"]):
+        with pytest.raises(Invalid, match="Give a list"):
+            await store.events(types=types)

@@ -6,7 +6,7 @@ from hashlib import sha256
 
 import pytest
 
-from substrate import Conflict, connect
+from substrate import Conflict, Invalid, connect
 from substrate.model.header import CHAIN_START, Payload, extend_chain, read_header
 from tests.support.processes import ROOT
 
@@ -103,3 +103,12 @@ def test_the_documented_vectors_are_what_the_code_computes():
     assert read_header(header).encode() == header
     assert sha256(header).hexdigest() == vector["hash"]
     assert extend_chain(CHAIN_START, 1, header).hex() == vector["chain"]
+
+
+async def test_a_head_may_be_given_as_the_json_that_was_saved(store):
+    await store.observe("task/1")
+    saved = (await store.verify()).head.model_dump(mode="json")
+    assert (await store.verify(saved)).ok
+    assert not (await store.verify({**saved, "position": 0})).ok
+    with pytest.raises(Invalid, match="origin"):
+        await store.verify({"position": 1})
