@@ -11,7 +11,6 @@ from substrate.errors import Invalid, SubstrateError, TooLarge, Unreadable
 from substrate.model import jsontext
 from substrate.model.inputs import Input
 from substrate.model.limits import DEFAULT_PAGE, MAX_PAGE, MAX_POSITION, MAX_WAIT_SECONDS
-from substrate.model.records import Head
 
 _MAX_QUERY_KEYS = 1000
 
@@ -110,12 +109,6 @@ class Seek(Input):
     """The position after which delivery goes on."""
 
     after: Position
-
-
-class Verify(Input):
-    """Optionally a head saved earlier, which the log must still hold."""
-
-    head: Head | None = None
 
 
 def header(scope: Scope, name: bytes) -> bytes | None:

@@ -13,6 +13,7 @@ from substrate.http.route import Call, Route
 from substrate.http.sse import EVENT_STREAM, EventStream
 from substrate.model.cursors import SavedPosition
 from substrate.model.events import Event, EventPage
+from substrate.model.inputs import SavedHead
 from substrate.model.records import Cursor, Info, Observation, Page, Rebuild, Receipt, Record, Snapshot, Verification
 from substrate.model.subscriptions import Delivery, NewSubscription, Subscription
 from substrate.model.writes import Write
@@ -66,8 +67,7 @@ async def stream_events(call: Call) -> EventStream:
         after = int(resumed)
     if after is None:
         after = (await call.store.info()).position
-    await call.store.events(after=after, limit=1, **call.query)  # a refusal must come before the stream starts
-    return EventStream(call.store, after, call.query)
+    return await EventStream(call.store, after, call.query).begin()
 
 
 async def list_cursors(call: Call) -> Page[Cursor]:
@@ -122,7 +122,7 @@ async def seek(call: Call) -> Subscription:
 
 async def verify(call: Call) -> Verification:
     """Check the whole log and the snapshots. Damage is a 200 with `ok` false."""
-    return await call.store.verify(inputs.Verify.of(call.body).head)
+    return await call.store.verify(SavedHead.of(call.body).head)
 
 
 async def rebuild(call: Call) -> Rebuild:
@@ -159,7 +159,7 @@ ROUTES = (
     Route("DELETE", "/v1/subscriptions/{id}", unsubscribe, statuses=(204,)),
     Route("GET", "/v1/subscriptions/{id}/deliveries", list_deliveries, Page[Delivery], inputs.PageQuery),
     Route("POST", "/v1/subscriptions/{id}/seek", seek, Subscription, body=inputs.Seek),
-    Route("POST", "/v1/verify", verify, Verification, body=inputs.Verify, body_optional=True),
+    Route("POST", "/v1/verify", verify, Verification, body=SavedHead, body_optional=True),
     Route("POST", "/v1/rebuild", rebuild, Rebuild),
     Route("GET", "/healthz", get_health, Health, public=True),
     Route("GET", "/openapi.json", get_openapi, dict[str, Any], public=True),

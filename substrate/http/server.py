@@ -5,7 +5,7 @@ import errno
 import socket
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import uvicorn
 
@@ -16,6 +16,7 @@ from substrate.local import LocalStore
 from substrate.signals.webhooks import delivering
 
 GRACE_SECONDS = 3.0
+_UNSENT_BYTES = 32 * 2**10
 _IDLE_SECONDS = 75  # longer than clients and proxies keep a connection, so that they are the ones to close it
 
 
@@ -27,6 +28,7 @@ def listen(host: str, port: int) -> socket.socket:
         family, kind, protocol, _, address = min(addresses, key=lambda found: found[0] != socket.AF_INET)
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        _bound_unsent(listener)
         listener.bind(address)
         listener.listen()
         return listener
@@ -38,6 +40,15 @@ def listen(host: str, port: int) -> socket.socket:
                 f"Port {port} on {host} is in use, perhaps by another `substrate serve`. Stop that, or give --port."
             ) from None
         raise Unavailable(f"Cannot listen on {host}, port {port}: {error}. Check --host and --port.") from None
+
+
+def _bound_unsent(listener: socket.socket) -> None:
+    """Otherwise the kernel takes megabytes for each reader that stalls, and all those events are read for nothing.
+
+    Connections inherit this. Unlike a small send buffer, it does not slow down a distant reader.
+    """
+    with suppress(AttributeError, OSError):  # not every system has it
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
 
 
 def url_of(listener: socket.socket) -> str:

@@ -5,7 +5,7 @@ The next page is read only once the connection has room, so a reader that stalls
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from starlette.types import Receive, Send
 
@@ -26,6 +26,13 @@ class EventStream:
     after: int
     scope: Mapping[str, Any]
     limit: int = _MOST_EVENTS
+    opening: bytes = b""
+
+    async def begin(self) -> Self:
+        """Read the first page before the stream starts. Whoever reconnects then either gets further or is told why."""
+        self.opening = b"id: %d\n\n" % self.after
+        self.opening += await self._next_chunk(0)
+        return self
 
     async def send(self, send: Send, receive: Receive, waits: Waits) -> None:
         async def write(chunk: bytes, more: bool = True) -> None:
@@ -34,15 +41,15 @@ class EventStream:
         await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
         try:
             async with waits.interruptible(receive):
-                await write(b"id: %d\n\n" % self.after)
+                await write(self.opening)
                 while True:
-                    await write(await self._next_chunk())
                     await write(b"")  # returns once the connection has room
+                    await write(await self._next_chunk(KEEP_ALIVE_SECONDS) or b": keep-alive\n\n")
         finally:
             await write(b"", more=False)
 
-    async def _next_chunk(self) -> bytes:
-        page = await self.store.events(after=self.after, limit=self.limit, wait=KEEP_ALIVE_SECONDS, **self.scope)
+    async def _next_chunk(self, wait: float) -> bytes:
+        page = await self.store.events(after=self.after, limit=self.limit, wait=wait, **self.scope)
         chunk = bytearray()
         for count, event in enumerate(page.items, 1):
             chunk += b"id: %d\ndata: %b\n\n" % (event.position, event.encoded)
@@ -51,4 +58,4 @@ class EventStream:
                 self.after, self.limit = event.position, count
                 return bytes(chunk)
         self.after, self.limit = page.next, min(self.limit * 2, _MOST_EVENTS)
-        return bytes(chunk) or b": keep-alive\n\n"
+        return bytes(chunk)

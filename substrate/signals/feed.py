@@ -18,6 +18,7 @@ from substrate.storage.engine import Engine
 POLL_SECONDS = 0.025  # how soon a commit by another process is noticed
 _KEPT_EVENTS = 512
 _LINGER_SECONDS = 1.0
+_BACKLOG_READS = 2  # at a time, so that a crowd that catches up leaves the other readers their turn
 
 
 class Feed:
@@ -26,6 +27,7 @@ class Feed:
         self._loop = asyncio.get_running_loop()
         self._committed = asyncio.Event()
         engine.on_append = self._committed.set
+        self._backlog = asyncio.Semaphore(_BACKLOG_READS)
         self._waiters: dict[asyncio.Future[None], Scope] = {}
         self._tail: asyncio.Task[None] | None = None
         # While the tail runs, these are all the events after `_start`, up to `_end`.
@@ -38,7 +40,8 @@ class Feed:
             # Memory may be a moment behind, which only a caller that goes on to wait can afford.
             page = self._from_memory(scope, after, limit) if wait else None
             if page is None:
-                page = await self._read(scope, after, limit)
+                async with self._backlog:
+                    page = await self._read(scope, after, limit)
             seconds = deadline - self._loop.time()
             if page.items or seconds <= 0:
                 return page

@@ -1,6 +1,8 @@
 import asyncio
 import json
 import socket
+import sys
+import threading
 import time
 from contextlib import aclosing, asynccontextmanager
 
@@ -9,6 +11,8 @@ import pytest
 from substrate import Unavailable, connect
 from substrate.http import server as http_server
 from substrate.http import sse
+from substrate.model import entries
+from substrate.storage import event_reads
 from tests.support.serving import serving
 from tests.support.waiting import take, until
 
@@ -98,16 +102,17 @@ async def test_a_slow_reader_that_reconnects_during_live_writes_sees_every_posit
 async def test_a_stalled_reader_is_not_read_for_and_later_misses_nothing(server, monkeypatch):
     reached, next_chunk = [], sse.EventStream._next_chunk
 
-    async def watched(self):
+    async def watched(self, wait):
         reached.append(self.after)
-        return await next_chunk(self)
+        return await next_chunk(self, wait)
 
     monkeypatch.setattr(sse.EventStream, "_next_chunk", watched)
     with await stalled_reader(server) as reader:
         await write_backlog(server.store, 1000)
         async with connect(server.url, token=server.token) as other, aclosing(other.follow(after=999)) as events:
             assert (await take(events, 1))[0].position == 1000
-        assert max(position for position in reached if position < 999) < 800
+        # Left to itself, Linux would take about 4 MB, or 250 of these events, for each such reader.
+        assert max(position for position in reached if position < 999) < (80 if sys.platform == "linux" else 800)
 
         def read():
             with reader.makefile("rb") as lines:
@@ -156,3 +161,36 @@ async def test_a_stream_that_loses_its_storage_ends_and_reconnecting_gets_the_pr
     monkeypatch.setattr(type(server.store), "events", unavailable)
     with pytest.raises(Unavailable, match="went away"):
         await following
+
+
+async def test_a_fault_further_on_in_the_log_reaches_a_follower_instead_of_endless_reconnects(client, monkeypatch):
+    await client.write_all([{"entity": "task/1"}] * 5)
+    render = entries.event
+
+    def damaged(entry):
+        if entry.position == 3:
+            raise Unavailable("That page cannot be read.")
+        return render(entry)
+
+    monkeypatch.setattr(entries, "event", damaged)
+    with pytest.raises(Unavailable, match="cannot be read"):
+        await take(client.follow(after=0), 5)
+
+
+async def test_a_crowd_that_catches_up_does_not_hold_up_other_reads(server, client, monkeypatch):
+    await client.observe("task/1")
+    read, reading, released = event_reads.page, threading.Event(), threading.Event()
+
+    def slowly(*arguments, **options):
+        reading.set()
+        released.wait()
+        return read(*arguments, **options)
+
+    monkeypatch.setattr(event_reads, "page", slowly)
+    crowd = asyncio.gather(*(server.store.events() for _ in range(20)))
+    try:
+        await until(reading.is_set)
+        assert (await asyncio.wait_for(client.get("task/1"), 20)).version == 1
+    finally:
+        released.set()
+    assert [page.next for page in await crowd] == [1] * 20
