@@ -42,8 +42,15 @@ class Consumer:
             raise Invalid(f"A consumer's name is {name!r:.80}. Give a line of text, such as 'triage'.")
         if not callable(handle):
             raise Invalid("handle is not a function. Pass the function itself, without calling it.")
-        if attempts < 1 or not backoff_seconds > 0:
-            raise Invalid("attempts must be 1 or more, and backoff_seconds more than 0.")
+        if inspect.isgeneratorfunction(handle) or inspect.isasyncgenfunction(handle):
+            raise Invalid("handle is a generator, so calling it would run none of its code. Remove its yield.")
+        if not (
+            isinstance(attempts, int)
+            and attempts > 0
+            and isinstance(backoff_seconds, int | float)
+            and backoff_seconds > 0
+        ):
+            raise Invalid("attempts must be a whole number from 1, and backoff_seconds a number above 0.")
         self._store, self._name, self._handle = store, name, handle
         self._types, self._entity, self._after = types, entity, after
         self._attempts, self._backoff_seconds = attempts, backoff_seconds

@@ -6,6 +6,7 @@ A receiver that is down or busy is waited for, however long it takes. An event t
 import asyncio
 import base64
 import hashlib
+import ipaddress
 import os
 import secrets
 import tempfile
@@ -32,8 +33,7 @@ _BUSY = {429, 502, 503, 504}
 async def forwarding(url: str, secret: str) -> AsyncIterator[Callable[[Event], Awaitable[None]]]:
     """A consumer's handler that sends each event to `url`."""
     address, signer = check_url(url), _signer(secret)
-    timeout = httpx.Timeout(None, connect=_CONNECT_SECONDS)
-    async with httpx.AsyncClient(timeout=timeout, limits=httpx.Limits(keepalive_expiry=1)) as client:
+    async with _client(address) as client:
 
         async def send(event: Event) -> None:
             now = datetime.now(UTC)
@@ -47,6 +47,26 @@ async def forwarding(url: str, secret: str) -> AsyncIterator[Callable[[Event], A
             _judge(await _post(client, client.build_request("POST", address, headers=headers, content=event.encoded)))
 
         yield send
+
+
+def _client(address: httpx.URL) -> httpx.AsyncClient:
+    timeout, limits = httpx.Timeout(None, connect=_CONNECT_SECONDS), httpx.Limits(keepalive_expiry=1)
+    try:
+        # A proxy cannot reach this machine's loopback, and its refusals would park every event.
+        direct = httpx.AsyncHTTPTransport(limits=limits) if _is_loopback(address.host) else None
+        return httpx.AsyncClient(timeout=timeout, limits=limits, transport=direct)
+    except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
+        raise Invalid(
+            f"The environment's proxy or certificates cannot be used ({error}). "
+            "Check HTTP_PROXY, HTTPS_PROXY, ALL_PROXY, NO_PROXY and SSL_CERT_FILE."
+        ) from None
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 async def _post(client: httpx.AsyncClient, request: httpx.Request) -> httpx.Response:
@@ -101,7 +121,7 @@ def check_url(text: str) -> httpx.URL:
 
 def default_name(url: str, *scope: str) -> str:
     """The same for the same receiver and scope. It leaves out the URL's path, which often is a credential."""
-    digest = hashlib.sha256("\n".join([url, *scope]).encode()).hexdigest()[:8]
+    digest = hashlib.sha256("\n".join([url, *scope]).encode(errors="backslashreplace")).hexdigest()[:8]
     return f"forward-{check_url(url).host.replace(':', '.')[:60]}-{digest}"
 
 

@@ -127,3 +127,29 @@ async def test_a_bad_url_or_secret_is_refused_before_anything_is_sent(processes,
     for secret in ("", "hunter2", "whsec_not base64 at all, though long enough"):
         with pytest.raises(Invalid, match="whsec_"):
             await forward.forwarding(receiver.url, secret).__aenter__()
+
+
+async def test_a_receiver_on_loopback_is_reached_without_the_environments_proxy(local, receiver, monkeypatch):
+    for name in "no_proxy", "NO_PROXY":
+        monkeypatch.delenv(name, raising=False)
+    await write(local, 1)
+    async with Receiver(secret=SECRET) as proxy:
+        proxy.answer = lambda request: 403
+        monkeypatch.setenv("http_proxy", proxy.url)
+        async with forward.forwarding(receiver.url, SECRET) as send:
+            await send((await local.events()).items[0])
+    assert receiver.positions == [1]
+
+
+@pytest.mark.parametrize(("name", "value"), [("all_proxy", "gopher://127.0.0.1:1"), ("SSL_CERT_FILE", "missing.pem")])
+async def test_a_proxy_or_certificate_setting_that_cannot_be_used_is_named(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(Invalid, match=name.upper()):
+        async with forward.forwarding("https://receiver.invalid/", SECRET):  # opening sends nothing
+            pass
+
+
+async def test_a_scope_that_is_not_text_is_refused_without_a_traceback(processes, receiver):
+    done = await processes.run("forward", receiver.url, "--entity", "a/\udcff")
+    assert done.code == 1
+    assert "lone surrogate" in done.stderr

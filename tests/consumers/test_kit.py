@@ -260,3 +260,14 @@ async def test_a_mistake_is_raised_plainly_and_leaves_no_cursor(store):
         quick(store, Handler(), attempts=0)
 
     assert await store.cursor("triage") is None
+
+
+async def test_a_handler_that_would_never_run_and_attempts_that_would_never_end_are_refused(local):
+    async def yielding(event):
+        yield event
+
+    with pytest.raises(Invalid, match="generator"):
+        Consumer(local, "triage", yielding)
+    for options in {"attempts": 2.5}, {"attempts": None}, {"backoff_seconds": "1"}:
+        with pytest.raises(Invalid, match="whole number"):
+            Consumer(local, "triage", Handler(), **options)
