@@ -18,7 +18,7 @@ from substrate.model.limits import StoreLimits
 from substrate.model.records import Receipt
 from substrate.storage import origins
 from substrate.storage.append import Append, Batch
-from substrate.storage.database import Database, Sql, savepoint
+from substrate.storage.database import Corrupt, Database, Sql, savepoint
 
 T = TypeVar("T")
 
@@ -81,8 +81,11 @@ class Engine:
             raise NotOpen
 
     def _read(self, work: Callable[[Sql], T]) -> T:
-        with self.database.read() as sql:
-            return work(sql)
+        try:
+            with self.database.read() as sql:
+                return work(sql)
+        except ValueError as error:
+            raise _undecodable(error) from error
 
     async def _submit(self, work: Append | Callable[[Sql], Any]) -> Any:
         async with self._room:
@@ -112,7 +115,9 @@ class Engine:
             return [type(error)(str(error), **error.details) for _ in group]
         except Exception as error:
             # A fault in one request rolled all of them back. Give the others their own transactions.
-            return [error] if len(group) == 1 else [self._commit([job])[0] for job in group]
+            if len(group) > 1:
+                return [self._commit([job])[0] for job in group]
+            return [_undecodable(error) if isinstance(error, ValueError) else error]
 
     def _apply(self, sql: Sql, works: list[Append | Callable[[Sql], Any]]) -> list[Any]:
         outcomes: dict[int, Any] = {}
@@ -136,6 +141,13 @@ class Engine:
                 job.done.set_result(outcome)
         if any(isinstance(job.work, Append) for job in group):
             self.on_append()
+
+
+def _undecodable(cause: ValueError) -> Corrupt:
+    """Arguments are checked before they get here, so a value that does not decode came from the database."""
+    error = Corrupt("A stored row cannot be decoded. Nothing was written. Run `substrate verify` to find the damage.")
+    error.__cause__ = cause
+    return error
 
 
 def _outcome(work: Callable[..., Any], *arguments: Any) -> Any:

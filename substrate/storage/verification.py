@@ -66,9 +66,9 @@ async def verify(engine: Engine, saved: Head | None) -> Verification:
             await engine.read(partial(_check_head, head=saved))
         await engine.read(_check_not_cut)
         await _check_derived(engine)
+        head = _sign(engine, walk)
     except _Damage as damage:
         return Verification(ok=False, observations=walk.count, damaged_position=damage.position, problem=str(damage))
-    head = identity.sign_head(engine.origin.private_key, walk.position, walk.chain)
     return Verification(ok=True, observations=walk.count, head=head)
 
 
@@ -84,6 +84,13 @@ async def rebuild(engine: Engine) -> Rebuild:
         if not entities:
             return Rebuild(entities=count, repaired=repaired)
         after, count, repaired = entities[-1], count + len(entities), repaired + mended
+
+
+def _sign(engine: Engine, walk: _Walk) -> Head:
+    try:
+        return identity.sign_head(engine.origin.private_key, walk.position, walk.chain)
+    except ValueError:
+        raise _Damage(None, f"The log is whole, but this instance's signing key is damaged. {_RESTORE}") from None
 
 
 def _fault(entry: Entry, chain: bytes, origin: str) -> str | None:
