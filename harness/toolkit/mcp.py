@@ -1,0 +1,79 @@
+"""An MCP server's tools as the harness's own. The author chooses their effects, never the server's hints."""
+
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from harness import Tool, tool
+from harness.tools import DEFAULT_TIMEOUT_SECONDS, Effect, check_seconds
+from substrate import Invalid
+
+
+def mcp_tools(
+    *,
+    command: Sequence[str | os.PathLike[str]] | None = None,
+    env: Mapping[str, str] | None = None,
+    cwd: str | os.PathLike[str] | None = None,
+    url: str | None = None,
+    headers: Mapping[str, str] | None = None,
+    only: Collection[str] | None = None,
+    effects: Mapping[str, Effect] | None = None,
+    approval: bool | Collection[str] = False,
+    prefix: str = "",
+    timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS,
+    connect_seconds: float = 30,
+) -> list[Tool]:
+    """The tools of the server that `command` starts, or of the one at `url`. Blocks while it lists them.
+
+    `only`, `effects` and `approval` use the server's names. A tool is `at_most_once` unless `effects` says otherwise.
+    """
+    from harness.toolkit.mcp_client import Server
+    from harness.toolkit.schemas import validator
+
+    check_seconds("timeout_seconds", timeout_seconds)
+    check_seconds("connect_seconds", connect_seconds)
+    server = Server(command, env, cwd, url, headers, connect_seconds)
+    offered = {each.name: each for each in server.list_tools()}
+    chosen = offered if only is None else _known("only", only, offered)
+    effects = effects or {}
+    _known("effects", effects, offered)
+    approved = (chosen if approval else ()) if isinstance(approval, bool) else _known("approval", approval, offered)
+
+    def adopt(name: str) -> Tool:
+        async def call(**arguments: Any) -> str:
+            # Connecting ends well before the call's own timeout, which would count as an unknown effect.
+            return await server.call(name, arguments, min(connect_seconds, timeout_seconds / 2))
+
+        declared = tool(
+            name=re.sub(r"[^A-Za-z0-9_-]", "_", prefix + name)[:64],
+            effect=effects.get(name, "at_most_once"),
+            approval=name in approved,
+            timeout_seconds=timeout_seconds,
+        )(lambda: None)
+        schema = offered[name].input_schema
+        return replace(
+            declared,
+            description=offered[name].description or "",
+            input_schema=schema,
+            validate=validator(name, schema),
+            function=call,
+        )
+
+    tools: dict[str, Tool] = {}
+    for name in sorted(set(chosen)):
+        made = adopt(name)
+        if tools.setdefault(made.name, made) is not made:
+            raise Invalid(f"Two tools of {server} would both be named {made.name}. Choose one with only=[...].")
+    return list(tools.values())
+
+
+def _known(option: str, names: Collection[str], offered: Collection[str]) -> Collection[str]:
+    """A misspelt name is refused, since it could leave a tool without its approval."""
+    if isinstance(names, str):
+        raise Invalid(f"mcp_tools cannot take the text {names!r} for {option}. Give a collection of tool names.")
+    for name in names:
+        if name not in offered:
+            raise Invalid(f"{option} names {name!r}, which the server lacks. It has: {', '.join(sorted(offered))}.")
+    return names

@@ -1,0 +1,164 @@
+"""Tools for memory that outlives a run. They reach only the listed types, and a repeated call writes once."""
+
+import json
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from harness import Tool, ToolContext, ToolError, tool
+from harness.text import clip
+from harness.toolkit.reach import listed_types, root
+from substrate import Invalid, Snapshot, Unavailable
+
+_PAGE = 20
+_PREVIEW_CHARACTERS = 400
+_PART_CHARACTERS = 8000
+_NOTES_PAGE = 10
+_NOTE_CHARACTERS = 2000
+
+After = Annotated[str | None, Field(description="The `next` of the previous page.")]
+IfVersion = Annotated[
+    int | None, Field(ge=0, description="Write only if this is still the version. 0 means that it must not exist yet.")
+]
+
+
+def memory_tools(
+    *,
+    read: Collection[str] = (),
+    write: Collection[str] = (),
+    notes: str | None = None,
+    scope: str | None = None,
+    prefix: str = "",
+) -> list[Tool]:
+    """Tools that read the types in `read`, write those in `write`, and keep notes in the type `notes`.
+
+    `scope` is a key of the run's context: its value and a slash go before every id. `prefix` goes before tool names.
+    """
+    if scope is not None and not (isinstance(scope, str) and scope):
+        raise Invalid(f"scope is {scope!r}. Give a key of the run's context, such as 'customer'.")
+    tools = []
+    if readable := listed_types("read", read):
+        tools += _naming(readable, _reading(readable, scope, prefix))
+    if writable := listed_types("write", write):
+        tools += _naming(writable, _writing(writable, scope, prefix))
+    if notes is not None:
+        tools += _notes(listed_types("notes", [notes])[0], scope, prefix)
+    if not tools:
+        raise Invalid("memory_tools was given no types. Give read=[...], write=[...] or notes='note'.")
+    return tools
+
+
+def _naming(types: list[str], tools: list[Tool]) -> list[Tool]:
+    return [replace(each, description=f"{each.description}\nTypes: {', '.join(types)}.") for each in tools]
+
+
+def _reading(types: list[str], scope: str | None, prefix: str) -> list[Tool]:
+    @tool(effect="read", name=f"{prefix}read_entity")
+    async def read_entity(ctx: ToolContext, type: str, id: str, offset: Annotated[int, Field(ge=0)] = 0) -> Any:
+        """Read a shared entity's fields and version. A long one comes in parts: pass `next_offset` as `offset`."""
+        snapshot = await ctx.store.get(root(type, types, scope, ctx.context) + id)
+        reply: dict[str, Any] = {"id": id, "version": snapshot.version}
+        if snapshot.pinned:
+            reply["pinned"] = snapshot.pinned
+        text, end = _text(snapshot.fields), offset + _PART_CHARACTERS
+        if offset == 0 and len(text) <= end:
+            return {**reply, "fields": snapshot.fields}
+        return {**reply, "part": text[offset:end], "next_offset": end if end < len(text) else None}
+
+    @tool(effect="read", name=f"{prefix}list_entities")
+    async def list_entities(
+        ctx: ToolContext, type: str, where: dict[str, Any] | None = None, id_prefix: str = "", after: After = None
+    ) -> Any:
+        """List shared entities by id, a page at a time. Long ones show only a preview.
+        `where` maps fields to values, or to operators such as {"$gt": 3}: $eq $ne $gt $gte $lt $lte $in $nin."""
+        start = root(type, types, scope, ctx.context)
+        page = await ctx.store.list(type, where=where, prefix=_ids(start + id_prefix), after=after, limit=_PAGE)
+        return {"items": [_summary(each, start) for each in page.items], "next": page.next}
+
+    return [read_entity, list_entities]
+
+
+def _writing(types: list[str], scope: str | None, prefix: str) -> list[Tool]:
+    @tool(effect="idempotent", name=f"{prefix}write_entity")
+    async def write_entity(
+        ctx: ToolContext,
+        type: str,
+        id: str,
+        fields: dict[str, Any] | None = None,
+        unset: list[str] | None = None,
+        if_version: IfVersion = None,
+    ) -> Any:
+        """Set `fields` and remove `unset` on a shared entity, creating it if need be. Other fields stay."""
+        entity = root(type, types, scope, ctx.context) + id
+        if not fields and not unset:
+            raise ToolError("Nothing was written. Give fields, unset or both.")
+        return await _write(ctx, entity, fields or {}, unset or [], if_version)
+
+    return [write_entity]
+
+
+def _notes(type: str, scope: str | None, prefix: str) -> list[Tool]:
+    @tool(effect="read", name=f"{prefix}read_notes")
+    async def read_notes(ctx: ToolContext, name_prefix: str = "", after: After = None) -> Any:
+        """Read the notes that this and earlier runs saved, by name, a page at a time."""
+        start = root(type, [type], scope, ctx.context)
+        page = await ctx.store.list(type, prefix=_ids(start + name_prefix), after=after, limit=_NOTES_PAGE)
+        return {"notes": [_note(each, start) for each in page.items], "next": page.next}
+
+    @tool(effect="idempotent", name=f"{prefix}save_note")
+    async def save_note(
+        ctx: ToolContext,
+        name: str,
+        text: Annotated[str, Field(max_length=_NOTE_CHARACTERS)],
+        if_version: IfVersion = None,
+    ) -> Any:
+        """Save a note for later runs, replacing the note of that name. Keep one fact in each."""
+        return await _write(ctx, root(type, [type], scope, ctx.context) + name, {"text": text}, [], if_version)
+
+    return [read_notes, save_note]
+
+
+async def _write(ctx: ToolContext, entity: str, fields: dict[str, Any], unset: list[str], version: int | None) -> Any:
+    try:
+        receipt = await ctx.store.observe(
+            entity,
+            fields,
+            unset=unset,
+            body={"run": ctx.run_id},
+            expect=None if version is None else {"version": version},
+            idempotency_key=ctx.idempotency_key,
+        )
+    except Unavailable as error:
+        # The write may have been saved, so this is an unknown effect and not a failure.
+        raise TimeoutError(str(error)) from error
+    reply: dict[str, Any] = {"version": receipt.version, "changed": receipt.changed}
+    if receipt.shadowed:
+        reply |= {
+            "shadowed": receipt.shadowed,
+            "warning": "A correction pins the shadowed fields. They did not change.",
+        }
+    return reply
+
+
+def _ids(start: str) -> str | None:
+    return start.partition("/")[2] or None
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _summary(snapshot: Snapshot, start: str) -> dict[str, Any]:
+    text = _text(snapshot.fields)
+    shown: dict[str, Any] = {"fields": snapshot.fields}
+    if len(text) > _PREVIEW_CHARACTERS:
+        shown = {"preview": clip(text, _PREVIEW_CHARACTERS)}
+    return {"id": snapshot.entity.removeprefix(start), "version": snapshot.version, **shown}
+
+
+def _note(snapshot: Snapshot, start: str) -> dict[str, Any]:
+    text = snapshot.fields.get("text", "")
+    shown = clip(text if isinstance(text, str) else _text(text), _NOTE_CHARACTERS)
+    return {"name": snapshot.entity.removeprefix(start), "version": snapshot.version, "text": shown}
