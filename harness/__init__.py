@@ -1,8 +1,11 @@
 """Runs one agent durably: each turn and tool result is recorded once, and a run continues wherever it was cut."""
 
 from harness.agent import Agent, Limits
-from harness.errors import AgentMismatch, LeaseLost, NoCredentials
+from harness.branching import PastEffect
+from harness.checkpoints import Checkpoint, Wait
+from harness.errors import AgentMismatch, LeaseLost, NoCredentials, ToolError
 from harness.model import Model, ModelFailure
+from harness.prices import Price
 from harness.runs import Runs
 from harness.status import Run
 from harness.tools import Tool, ToolContext, tool
@@ -10,14 +13,19 @@ from harness.tools import Tool, ToolContext, tool
 __all__ = [
     "Agent",
     "AgentMismatch",
+    "Checkpoint",
     "LeaseLost",
     "Limits",
     "Model",
     "ModelFailure",
     "NoCredentials",
+    "PastEffect",
+    "Price",
     "Run",
     "Runs",
     "Tool",
     "ToolContext",
+    "ToolError",
+    "Wait",
     "tool",
 ]

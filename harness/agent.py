@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from harness.prices import Price
+from harness.text import read_text
 from harness.tools import Tool, check_seconds
 from substrate import Invalid
 
@@ -16,12 +18,15 @@ class Limits:
     tokens: int = 10_000_000
     output_tokens: int = 16_000
     active_seconds: float = 3600
+    dollars: float | None = 10  # None is for a model that has no price
 
     def __post_init__(self) -> None:
         for name in ("turns", "tokens", "output_tokens"):
             if type(value := getattr(self, name)) is not int or value < 1:
                 raise Invalid(f"The limit {name} is {value!r}. Give a whole number, 1 or more.")
         check_seconds("The limit active_seconds", self.active_seconds)
+        if self.dollars is not None and (type(self.dollars) not in (int, float) or not 0 < self.dollars < 1e12):
+            raise Invalid(f"The limit dollars is {self.dollars!r}. Give a number above 0.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,11 +38,15 @@ class Agent:
     prompt: str | Path = ""
     tools: Sequence[Tool] = ()
     limits: Limits = field(default_factory=Limits)
+    price: Price | None = None  # instead of the listed one
+    context_window: int | None = None  # compact before this many tokens, rather than when the model refuses
 
     def __post_init__(self) -> None:
         for what, value in (("name", self.name), ("model", self.model)):
             if not isinstance(value, str) or not value.strip():
                 raise Invalid(f"An agent's {what} is {value!r}. Give it as text.")
+        if self.context_window is not None and self.context_window <= self.limits.output_tokens:
+            raise Invalid(f"The context_window of the agent {self.name} must be more than its output_tokens.")
         names = set()
         for given in self.tools:
             if not isinstance(given, Tool):
@@ -51,6 +60,6 @@ class Agent:
         if isinstance(self.prompt, str):
             return self.prompt
         try:
-            return self.prompt.read_text(encoding="utf-8-sig")
+            return read_text(self.prompt)
         except (OSError, UnicodeError) as error:
             raise Invalid(f"The prompt of the agent {self.name} cannot be read as UTF-8 text: {error}") from None

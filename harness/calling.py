@@ -1,51 +1,156 @@
-"""Performing one tool call. It ends in an outcome to record, whatever the function does."""
+"""Calling a tool and the functions declared with it. Each ends in an outcome to record, whatever the code does."""
 
 import asyncio
 import contextlib
 import contextvars
+import hashlib
 import inspect
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+from harness.checkpoints import Wait
+from harness.errors import ToolError
 from harness.text import describe, render
-from harness.tools import Tool, ToolContext
+from harness.tools import Function, Tool, ToolContext, arguments_for
+from substrate import ExpectationFailed, Store
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_PLAIN_KEY_CHARACTERS = 200
 
 
 @dataclass(frozen=True)
 class Result:
     content: str
     is_error: bool = False
+    ran: bool = True
 
 
-async def perform(tool: Tool, given: Any, context: Callable[[], ToolContext], seconds: float) -> Result | None:
+@dataclass(frozen=True)
+class Attempt:
+    """One call of one tool. The context is made only if something asks for it."""
+
+    tool: Tool
+    input: Any
+    context: Callable[[], ToolContext]
+    seconds: float
+
+
+async def vet(attempt: Attempt) -> Result | bool:
+    """An error result if the call may not run at all; otherwise whether it needs approval. Has no effect."""
+
+    async def work() -> bool:
+        approval, arguments = attempt.tool.approval, await _admit(attempt)
+        # Asked of a tool without `approval`, it had one when the run started.
+        return bool(await _hook(approval, attempt, arguments)) if callable(approval) else True
+
+    outcome = await _bounded(work(), attempt.seconds)
+    return _not_run(outcome) if isinstance(outcome, BaseException) else outcome
+
+
+async def perform(attempt: Attempt, store: Store) -> Result | Wait | None:
     """The call's result, or None if time ran out: its effect is then unknown."""
+    tool, claim, started = attempt.tool, None, False
+
+    async def work() -> Any:
+        nonlocal claim, started
+        arguments = await _admit(attempt)
+        if tool.unique:
+            claim = await _claim(store, await _hook(tool.unique, attempt, arguments), attempt.context())
+        if tool.context_parameter:
+            arguments[tool.context_parameter] = attempt.context()
+        started = True
+        return [await _invoke(tool.function, arguments)]  # wrapped, since a tool may return an exception
+
+    outcome = await _bounded(work(), attempt.seconds)
+    if not isinstance(outcome, BaseException):
+        return outcome[0] if isinstance(outcome[0], Wait) else Result(render(outcome[0]))
+    if not started:
+        return _not_run(outcome)
+    if isinstance(outcome, ToolError):
+        if claim:
+            await _bounded(store.observe(claim, unset=["holder", "run"], kind="released"), tool.timeout_seconds)
+        return Result(render(str(outcome)), is_error=True, ran=False)
+    # A client library's own timeout leaves the effect just as unknown as ours.
+    if any("Timeout" in kind.__name__ for kind in type(outcome).__mro__):
+        return None
+    log.debug("The tool %s raised", tool.name, exc_info=outcome)
+    return Result(render(describe(outcome)), is_error=True)
+
+
+async def reconcile(attempt: Attempt) -> Result | None:
+    """The result of a call in doubt, if the tool can confirm that it completed."""
+
+    async def work() -> Any:
+        assert attempt.tool.reconcile
+        return await _hook(attempt.tool.reconcile, attempt, attempt.tool.validate(attempt.input))
+
+    outcome = await _bounded(work(), attempt.seconds)
+    if isinstance(outcome, BaseException):
+        log.warning("Reconciling a call of %s failed: %s", attempt.tool.name, describe(outcome))
+        return None
+    return None if outcome is None or outcome is False else Result(render(outcome))
+
+
+async def _admit(attempt: Attempt) -> dict[str, Any]:
+    tool = attempt.tool
     try:
-        arguments = tool.validate(given)
+        arguments = tool.validate(attempt.input)
     except Exception as error:
-        return Result(render(f"Not run: the arguments for {tool.name} are not valid. {error}"), is_error=True)
-    if tool.context_parameter:
-        arguments[tool.context_parameter] = context()
+        raise ToolError(f"the arguments for {tool.name} are not valid. {error}") from None
+    if tool.allow and not await _hook(tool.allow, attempt, arguments):
+        raise ToolError(f"this call of {tool.name} is not permitted.")
+    return arguments
+
+
+async def _claim(store: Store, key: object, context: ToolContext) -> str:
+    """Take a uniqueness key for this call, by a write that only one call in the whole store can make."""
+    if not isinstance(key, str) or not key:
+        raise ToolError(f"the tool's uniqueness key must be text, not {key!r:.80}.")
+    plain = len(key) <= _PLAIN_KEY_CHARACTERS and key.isprintable() and "*" not in key
+    if plain and {"", ".", ".."}.isdisjoint(key.split("/")):
+        entity = f"unique/{key}"
+    else:
+        entity = f"unique/{hashlib.sha256(key.encode(errors='replace')).hexdigest()}"
+    fields = {"holder": context.idempotency_key, "run": context.run_id}
+    try:
+        await store.observe(entity, fields, kind="claimed", expect={"fields": {"holder": None}})
+    except ExpectationFailed:
+        if (await store.get(entity)).fields.get("holder") != context.idempotency_key:
+            raise ToolError(f"{key} must be unique, and another call has already taken it.") from None
+    return entity
+
+
+def _not_run(error: BaseException) -> Result:
+    cause = str(error) if isinstance(error, ToolError) else f"a check before the call failed. {describe(error)}"
+    return Result(render(f"Not run: {cause}"), is_error=True, ran=False)
+
+
+async def _bounded(work: Coroutine[Any, Any, T], seconds: float) -> T | BaseException:
     deadline = asyncio.timeout(seconds)
     try:
         async with deadline:
-            if inspect.iscoroutinefunction(tool.function):
-                value = tool.function(**arguments)
-            else:
-                value = await _in_thread(lambda: tool.function(**arguments))
-            return Result(render(await value if inspect.isawaitable(value) else value))
+            return await work
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         # A cancellation that nobody aimed at this call came from something that the tool awaited.
         if (task := asyncio.current_task()) and task.cancelling():
             raise asyncio.CancelledError from error
-        if deadline.expired():
-            return None
-        log.debug("The tool %s raised", tool.name, exc_info=True)
-        return Result(render(describe(error)), is_error=True)
+        return TimeoutError() if deadline.expired() else error
+
+
+async def _hook(function: Function, attempt: Attempt, arguments: dict[str, Any]) -> Any:
+    return await _invoke(function, arguments_for(function, {**arguments, "ctx": attempt.context()}))
+
+
+async def _invoke(function: Function, arguments: dict[str, Any]) -> Any:
+    if inspect.iscoroutinefunction(function):
+        return await function(**arguments)
+    value = await _in_thread(lambda: function(**arguments))
+    return await value if inspect.isawaitable(value) else value
 
 
 async def _in_thread(function: Callable[[], Any]) -> Any:

@@ -4,6 +4,7 @@ import contextlib
 import math
 
 import anthropic
+import httpx2
 
 from harness.errors import NoCredentials
 from harness.model import Json, ModelFailure
@@ -45,7 +46,8 @@ def _failure(error: Exception, usage: Json, *, streaming: bool) -> ModelFailure:
     if not isinstance(error, anthropic.APIStatusError):
         retryable = streaming or isinstance(error, anthropic.APIConnectionError)
         cause = f" ({describe(error.__cause__)})" if error.__cause__ else ""
-        return ModelFailure(describe(error) + cause, retryable=retryable, usage=usage)
+        sent = retryable and not isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+        return ModelFailure(describe(error) + cause, retryable=retryable, usage=usage, cost_unknown=sent and not usage)
     status, headers = error.status_code, error.response.headers
     if status == 200:
         retryable = error.type in _RETRYABLE_IN_STREAM
@@ -53,10 +55,12 @@ def _failure(error: Exception, usage: Json, *, streaming: bool) -> ModelFailure:
         retryable = told == "true"
     else:
         retryable = status >= 500 or status in _RETRYABLE_STATUSES
+    overflow = status == 413 or (status == 400 and "prompt is too long" in error.message)
     where = "In mid-reply" if status == 200 else f"HTTP {status}"
     return ModelFailure(
         f"{where}, {error.type or 'error'}: {error.api_message or error.message}",
-        retryable=retryable,
+        retryable=retryable or overflow,
+        overflow=overflow,
         retry_after_seconds=_seconds(headers.get("retry-after", "")),
         usage=usage,
     )

@@ -2,16 +2,20 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import datetime
 
+from harness import compaction
+from harness.model import Json
+from harness.prices import dollars, worst_cost
 from harness.state import MODEL_CALL, Call, State
 
 MAX_MODEL_ATTEMPTS = 5
 MAX_PARALLEL_CALLS = 16
-MAX_IDEMPOTENT_TIMEOUTS = 3
 MAX_CRASHES = 10
 FIRST_RETRY_SECONDS = 1.0
+PAUSE = "pause"  # stands among what is running for the wait before another attempt
 
-_GO_ON = ("pause_turn", "compaction")
+GO_ON = ("pause_turn", "compaction")
 _FINISHED = ("end_turn", "stop_sequence")
 
 
@@ -19,19 +23,52 @@ _FINISHED = ("end_turn", "stop_sequence")
 class Now:
     """What the log cannot say about this process."""
 
-    running: Collection[str] = ()  # the part of `in_flight` that is under way here
+    time: datetime
+    running: Collection[str] = ()
     active_seconds: float = 0
     draining: bool = False
     jitter: float = 1.0  # from 0.5 to 1
+    gated: Collection[str] = ()  # the tools that may need approval
+    reconcilable: Collection[str] = ()  # the tools that can find out what became of a call
+    # What has been done here, and left no record since it changed nothing.
+    vetted: Collection[str] = ()
+    reconciled: Collection[str] = ()
+    consulted: bool = False
+    rested: bool = False
 
 
 @dataclass(frozen=True)
 class AskModel:
-    delay_seconds: float = 0
+    reserve_microdollars: int
+    compact: bool = False
+
+
+@dataclass(frozen=True)
+class Pause:
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Vet:
+    """Check a call's arguments and permission, and find out whether it needs approval."""
+
+    call: Call
 
 
 @dataclass(frozen=True)
 class Perform:
+    calls: list[Call]
+
+
+@dataclass(frozen=True)
+class Reconcile:
+    call: Call
+
+
+@dataclass(frozen=True)
+class Consult:
+    """Look at the evidence for these calls' checkpoints."""
+
     calls: list[Call]
 
 
@@ -45,7 +82,9 @@ class Decline:
 
 @dataclass(frozen=True)
 class AwaitOutcome:
-    """Nothing can start until something that is running ends."""
+    """Nothing can start until something that is running ends. Those in `cut` are to be ended at once."""
+
+    cut: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -54,83 +93,120 @@ class Halt:
     detail: str | None = None
 
 
-Step = AskModel | Perform | Decline | AwaitOutcome | Halt
+Step = AskModel | Pause | Vet | Perform | Reconcile | Consult | Decline | AwaitOutcome | Halt
 
 
 def decide(state: State, now: Now) -> Step:
-    if MODEL_CALL in now.running:
-        return AwaitOutcome()
+    if state.fields["stop"]:
+        return _stop(state, now)
+    if MODEL_CALL in now.running or PAUSE in now.running:
+        return AwaitOutcome([PAUSE] if now.draining else [])
     if state.open_calls:
         return _next_for_calls(state, now)
     return _verdict(state) or _past_limit(state, now) or _given_up(state) or _must_leave(state, now) or _ask(state, now)
 
 
+def _stop(state: State, now: Now) -> Step:
+    """An effect that is under way is left to finish, since cutting it would only put it in doubt."""
+    if now.running:
+        effects = [call.id for call in state.open_calls if state.setup.effects.get(call.name) != "read"]
+        return AwaitOutcome([name for name in now.running if name not in effects or name not in state.in_flight])
+    halt = Halt("stop_requested", state.fields["stop"])
+    if calls := state.open_calls:
+        return Decline(calls[0], _unfinished(state, calls[0], halt))
+    return halt
+
+
 def _next_for_calls(state: State, now: Now) -> Step:
     idle = [call for call in state.open_calls if call.id not in now.running]
-    halt = _in_doubt(state, idle)
+    halt = None
+    if doubted := next(filter(state.is_in_doubt, idle), None):
+        if doubted.name in now.reconcilable and doubted.id not in now.reconciled and not now.draining:
+            return Reconcile(doubted)
+        how = "timed out" if doubted.timeouts else "was cut short"
+        halt = Halt("effect_unknown", f"The call {doubted.id} of {doubted.name} {how}, and may have taken effect.")
     if not halt:
         # A run that ends here still answers every call, so its transcript stays one that the model accepts.
         ending = _verdict(state) or _out_of_time(state, now)
         for call in idle:
-            if objection := _objection(state, call, ending):
+            if objection := _objection(state, call, ending, now):
                 return Decline(call, objection)
         halt = _must_leave(state, now)
-    if not halt and (ready := _ready(state, idle, now)):
-        return Perform(ready)
-    return halt if halt and not now.running else AwaitOutcome()
+    if not halt and (step := _start(state, idle, now)):
+        return step
+    if now.running:
+        return AwaitOutcome()
+    return halt or (_park(idle) if now.consulted else Consult(idle))
 
 
-def _in_doubt(state: State, idle: list[Call]) -> Halt | None:
-    for call in idle:
-        effect = state.setup.effects.get(call.name)
-        repeatable = effect == "read" or (effect == "idempotent" and call.timeouts < MAX_IDEMPOTENT_TIMEOUTS)
-        if call.id in state.in_flight and not repeatable:
-            how = "timed out" if call.timeouts else "was cut short"
-            return Halt("effect_unknown", f"The call {call.id} of {call.name} {how}, and may have taken effect.")
-    return None
-
-
-def _objection(state: State, call: Call, ending: Halt | None) -> str | None:
+def _objection(state: State, call: Call, ending: Halt | None, now: Now) -> str | None:
     """Why a call gets an error instead of being run."""
     effects = state.setup.effects
     if ending:
-        return f"{'Not finished' if call.id in state.in_flight else 'Not run'}: the run ended ({ending.reason})."
+        return _unfinished(state, call, ending)
     if call.name not in effects:
         return f"Not run: there is no tool named {call.name!r:.80}. The tools are: {', '.join(effects) or 'none'}."
     if call.timeouts and effects[call.name] == "read":
         return "The tool timed out."
+    begun = call.id in state.in_flight or call.retry_allowed or call.checkpoint
+    if call.approved_until and now.time >= call.approved_until and not begun:
+        return "Not run: its approval expired first."
     return None
 
 
-def _ready(state: State, idle: list[Call], now: Now) -> list[Call]:
-    """The calls to start. Those that must not repeat go one at a time, so a crash leaves at most one in doubt."""
+def _unfinished(state: State, call: Call, ending: Halt) -> str:
+    if call.id in state.in_flight:
+        return f"Not finished: the run ended ({ending.reason}). The call may have taken effect."
+    if call.checkpoint and not call.checkpoint.is_approval:
+        return f"Not finished: the run ended ({ending.reason}) while it waited."
+    return f"Not run: the run ended ({ending.reason})."
+
+
+def _start(state: State, idle: list[Call], now: Now) -> Step | None:
+    """Calls that must not repeat go one at a time, in order, so a crash leaves at most one in doubt."""
 
     def risky(call: Call) -> bool:
         return state.setup.effects[call.name] == "at_most_once"
 
-    first_risky = next(filter(risky, state.open_calls), None)
+    def cleared(call: Call) -> bool:
+        begun = call.id in state.in_flight or call.retry_allowed
+        return call.name not in now.gated or call.id in now.vetted or bool(call.approved_until) or begun
+
+    if (room := MAX_PARALLEL_CALLS - len(now.running)) <= 0:
+        return None
+    free = [call for call in idle if not call.checkpoint]
+    if unvetted := next((call for call in free if not cleared(call)), None):
+        return Vet(unvetted)
     busy = any(risky(state.calls[each]) for each in now.running)
-    ready = [call for call in idle if not risky(call) or (call is first_risky and not busy)]
-    return ready[: MAX_PARALLEL_CALLS - len(now.running)]
+    first_risky = None if busy else next(filter(risky, free), None)
+    ready = [call for call in free if not risky(call) or call is first_risky]
+    return Perform(ready[:room]) if ready else None
+
+
+def _park(calls: list[Call]) -> Halt:
+    checkpoints = [call.checkpoint for call in calls if call.checkpoint]
+    reason = "approval" if any(each.is_approval for each in checkpoints) else "evidence"
+    return Halt(reason, " ".join(dict.fromkeys(each.goal for each in checkpoints)))
 
 
 def _verdict(state: State) -> Halt | None:
     """How the latest reply ends the run, if it does."""
     if state.reply is None:
         return None
-    stop_reason, named = state.reply["stop_reason"], sum(b["type"] == "tool_use" for b in state.reply["content"])
+    stop_reason = state.reply["stop_reason"]
+    named = [block["id"] for block in state.reply["content"] if block["type"] == "tool_use"]
     if stop_reason == "max_tokens":
-        return Halt("output_limit", f"The reply was cut at {state.limits.output_tokens:,} tokens.")
+        return Halt("output_limit", "The reply was cut at the limit on output tokens. Send a message to go on.")
     if stop_reason == "model_context_window_exceeded":
         return Halt("context_window", "The conversation has filled the model's context window.")
     if stop_reason == "refusal":
         return Halt("refusal", (state.reply.get("stop_details") or {}).get("explanation") or "The model declined.")
-    if stop_reason not in ("tool_use", *_GO_ON, *_FINISHED):
+    if stop_reason not in ("tool_use", *GO_ON, *_FINISHED):
         return Halt("unknown_stop_reason", f"The model stopped with {stop_reason!r}, which this version does not know.")
-    if named != len(state.calls):
+    if len(named) != len(set(named)):
         return Halt("invalid_reply", "The reply gives two tool calls one id.")
-    if stop_reason not in _GO_ON and (stop_reason == "tool_use") != bool(named):
-        return Halt("invalid_reply", f"The reply stopped with {stop_reason} and holds {named} tool calls.")
+    if stop_reason not in GO_ON and (stop_reason == "tool_use") != bool(named):
+        return Halt("invalid_reply", f"The reply stopped with {stop_reason} and holds {len(named)} tool calls.")
     return Halt("completed") if stop_reason in _FINISHED else None
 
 
@@ -149,10 +225,15 @@ def _out_of_time(state: State, now: Now) -> Halt | None:
 
 
 def _given_up(state: State) -> Halt | None:
-    if state.failures and not state.failures[-1]["retryable"]:
-        return Halt("model_rejected", state.failures[-1]["error"])
+    if not state.failures:
+        return None
+    last = state.failures[-1]
+    if last.get("overflow") and (not compaction.is_due(state) or len(state.failures) >= MAX_MODEL_ATTEMPTS):
+        return Halt("context_window", f"The request does not fit, and cannot be made shorter. {last['error']}")
+    if not last["retryable"]:
+        return Halt("model_rejected", last["error"])
     if len(state.failures) >= MAX_MODEL_ATTEMPTS:
-        return Halt("model_unavailable", f"{len(state.failures)} attempts failed. {state.failures[-1]['error']}")
+        return Halt("model_unavailable", f"{len(state.failures)} attempts failed. {last['error']}")
     return None
 
 
@@ -163,11 +244,27 @@ def _must_leave(state: State, now: Now) -> Halt | None:
 
 
 def _ask(state: State, now: Now) -> Step:
-    if not state.failures:
-        return AskModel()
-    delay = state.failures[-1]["retry_after_seconds"]
-    if delay is None:
-        delay = FIRST_RETRY_SECONDS * 2 ** (len(state.failures) - 1) * now.jitter
-    if now.active_seconds + delay >= state.limits.active_seconds:
-        return Halt("model_unavailable", f"There is no time left to try again. {state.failures[-1]['error']}")
-    return AskModel(delay)
+    if state.failures and not now.rested and not state.failures[-1].get("overflow"):
+        return _pause(state, state.failures[-1], now)
+    compact, price, limit = compaction.is_due(state), state.setup.price, state.limits.dollars
+    if price is None:
+        return AskModel(0, compact)
+    # A token is never shorter than a byte, so this bounds the input without a tokenizer.
+    input_bound = compaction.input_bound(state) if compact else state.known_tokens + state.fresh_bytes
+    reserve = worst_cost(price, input_bound, state.limits.output_tokens)
+    if limit is not None and state.microdollars + reserve > round(limit * 1e6):
+        return Halt(
+            "money_limit",
+            f"The run has spent {dollars(state.microdollars)} of its {dollars(limit * 1e6)}, and the next call could "
+            f"cost {dollars(reserve)}. Raise dollars, or give the agent fewer output_tokens.",
+        )
+    return AskModel(reserve, compact)
+
+
+def _pause(state: State, failure: Json, now: Now) -> Step:
+    seconds = failure["retry_after_seconds"]
+    if seconds is None:
+        seconds = FIRST_RETRY_SECONDS * 2 ** (len(state.failures) - 1) * now.jitter
+    if now.active_seconds + seconds >= state.limits.active_seconds:
+        return Halt("model_unavailable", f"There is no time left to try again. {failure['error']}")
+    return Pause(seconds)

@@ -19,3 +19,11 @@ class NoCredentials(Unauthorized):
     """There is no key for the model. No run was made or changed."""
 
     code = "no_model_credentials"
+
+
+class ToolError(Exception):
+    """Raised by a tool that has done nothing. The model reads the message, and a uniqueness key is given back."""
+
+
+def held_elsewhere(id: str) -> Conflict:
+    return Conflict(f"The run {id} is being executed, so nothing was changed. Stop it first, or wait for it.")

@@ -1,137 +1,152 @@
 """A run's log under a lease. Each commit is fenced: once another process has the run, nothing more is written.
 
 Entries are folded as they are added and written together by `commit`, which the loop calls before it acts or waits.
-Whoever changes a run's course from outside must change its `lease` too, or the holder will not notice.
+A commit also expects the run's count of orders, and moves the budget by what the run's own cost has moved.
 """
 
 import asyncio
-import secrets
+import random
 import time
-from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 from typing import Self
 
 from pydantic import ValidationError
 
+from harness.budget import charge
 from harness.errors import AgentMismatch, LeaseLost
+from harness.lease import Lease
 from harness.model import Json
 from harness.setup import Setup
 from harness.state import Entry, State
-from harness.status import Run
-from substrate import EntityDeleted, ExpectationFailed, FieldPinned, Store, Unavailable
+from substrate import EntityDeleted, ExpectationFailed, FieldPinned, Gone, Observation, Store, Unavailable
 
-RENEWALS_A_LEASE = 3
 OUTAGE_SECONDS = 60  # how long an outcome is held while the store is away
+_WATCH_SECONDS = 30
+_ORDERED = ("orders", "stop", "limits")
 _PAGE = 1000
 
 Listener = Callable[[Entry], None]
 
 
-class Lease:
-    """The right to execute one run. Its token is new at each acquisition."""
-
-    def __init__(self, seconds: float) -> None:
-        self.token, self.seconds = secrets.token_hex(6), seconds
-        self._renew_at = 0.0
-
-    def taken(self) -> Json:
-        return {"status": "running", "reason": None, "detail": None, "lease": self.token, **self.renewed()}
-
-    def renewed(self) -> Json:
-        self._renew_at = time.monotonic() + self.seconds / RENEWALS_A_LEASE
-        expiry = datetime.now(UTC) + timedelta(seconds=self.seconds)
-        return {"lease_expires_at": expiry.isoformat(timespec="milliseconds").replace("+00:00", "Z")}
-
-    def seconds_to_renewal(self) -> float:
-        return self._renew_at - time.monotonic()
-
-    async def acquire(self, store: Store, run: Run, *, force: bool) -> bool:
-        """Take the run if it is still as seen. Without `force`, a renewal meanwhile also keeps it with its holder."""
-        seen = ("status", "lease") if force else ("status", "lease", "lease_expires_at")
-        try:
-            await store.observe(
-                run.entity,
-                self.taken(),
-                kind="taken_over" if run.status == "running" else "taken",
-                expect={"fields": {name: run.fields.get(name) for name in seen}},
-            )
-        except ExpectationFailed:
-            return False
-        return True
-
-
 class Journal:
     def __init__(self, store: Store, entity: str, lease: Lease, state: State, listener: Listener | None) -> None:
         self.store, self.entity, self.lease, self.state = store, entity, lease, state
+        self.id = entity.partition("/")[2]
         self._listener = listener
         self._pending: list[Entry] = []
-        self._written = 0
+        self._keys = 0
+        self._position = 0  # of the latest write to the run that this process knows
+        self._charged = state.microdollars
         self._active_since = time.monotonic() - float(state.fields["active_seconds"])
 
     @classmethod
     async def open(cls, store: Store, entity: str, lease: Lease, setup: Setup, listener: Listener | None) -> Self:
-        """Read the run. The lease is held already, so nothing can be added behind the reader."""
+        """Read the run. The lease is held already, so only orders can be added behind the reader."""
         return cls(store, entity, lease, await replay(store, entity, setup), listener)
 
     @property
     def active_seconds(self) -> float:
         return time.monotonic() - self._active_since
 
-    def add(self, entry: Entry) -> None:
-        self.state.apply(entry)
-        self._pending.append(entry)
+    def add(self, *entries: Entry) -> None:
+        for entry in entries:
+            self.state.apply(entry)
+            self._pending.append(entry)
 
-    def intend(self, names: list[str]) -> None:
-        """Put these in flight. There is always something to commit then, so the fence is checked before they start."""
-        self._set("intent", {"in_flight": list(dict.fromkeys([*self.state.in_flight, *names]))})
+    async def declare(self, names: list[str], reserve_microdollars: int = 0) -> bool:
+        """Commit the intent to start these. False if an order came first: decide again. Raises `OverBudget`."""
+        intent: Json = {"in_flight": list(dict.fromkeys([*self.state.in_flight, *names]))}
+        if reserve_microdollars:
+            intent |= {"microdollars": self.state.microdollars + reserve_microdollars, "reserved": reserve_microdollars}
+        return await self._commit(intent)
 
     async def commit(self) -> None:
-        if self.state.fields["lease"] is not None and self.lease.seconds_to_renewal() <= 0:
-            self._set("renewed", {**self.lease.renewed(), "active_seconds": round(self.active_seconds, 3)})
-        entries, self._pending = self._pending, []
-        if entries:
-            await self._write([self._as_write(entry) for entry in entries])
-        if self._listener:
-            for entry in entries:
-                self._listener(entry)
+        while not await self._commit({}):
+            pass  # each round has taken in an order
+
+    async def await_order(self) -> None:
+        """Return once someone else has written to the run, or a while has passed. Then call `read_orders`."""
+        try:
+            page = await self.store.events(after=self._position, entity=self.entity, wait=_WATCH_SECONDS)
+            self._position = page.next
+        except Unavailable:
+            await asyncio.sleep(1)
+
+    async def read_orders(self) -> None:
+        try:
+            fields = (await self.store.get(self.entity)).fields
+        except Gone as error:
+            raise self._lost(f"cannot be written ({error})") from None
+        if fields.get("lease") != self.lease.token:
+            raise self._lost("was taken over")
+        self.state.apply(Entry(None, {name: fields[name] for name in _ORDERED}))
 
     async def reload(self) -> None:
         """Forget what was added and not committed."""
         self.state, self._pending = await replay(self.store, self.entity, self.state.setup), []
 
-    def _set(self, kind: str, fields: Json) -> None:
+    async def _commit(self, intent: Json) -> bool:
+        extra = dict(intent)
+        if self.state.fields["lease"] is not None and self.lease.seconds_to_renewal() <= 0:
+            extra |= {**self.lease.renewed(), "active_seconds": round(self.active_seconds, 3)}
+        if not (self._pending or extra):
+            return True
         # Riding on an entry that is about to be written keeps a turn to two observations.
-        if self._pending:
-            self._pending[-1].fields.update(fields)
-            self.state.apply(Entry(None, fields))
-        else:
-            self.add(Entry(kind, fields))
+        *entries, last = self._pending or [Entry("intent" if intent else "renewed")]
+        entries.append(replace(last, fields={**last.fields, **extra}))
+        microdollars = extra.get("microdollars", self.state.microdollars)
+        if not await self._write(entries, microdollars - self._charged, reserving="reserved" in intent):
+            self.lease.expedite()
+            return False
+        self.state.fields.update(extra)
+        self._pending, self._charged = [], microdollars
+        if self._listener:
+            for entry in entries:
+                self._listener(entry)
+        return True
 
-    def _as_write(self, entry: Entry) -> Json:
-        self._written += 1
-        return {
-            "entity": self.entity,
-            "kind": entry.kind,
-            "fields": entry.fields,
-            "body": entry.body,
-            "expect": {"fields": {"lease": self.lease.token}},
-            "idempotency_key": f"{self.lease.token}:{self._written}",
-        }
-
-    async def _write(self, writes: list[Json]) -> None:
-        give_up_at, pause = time.monotonic() + OUTAGE_SECONDS, 0.05
+    async def _write(self, entries: list[Entry], microdollars: int, *, reserving: bool) -> bool:
+        budget, writes = self.state.setup.budget, None
+        give_up_at, pause = time.monotonic() + OUTAGE_SECONDS, 0.002
         while True:
             try:
-                await self.store.write_all(writes)
-                return
+                # After an outage the very same writes go again, so that their keys can tell if they were saved.
+                if writes is None:
+                    also = []
+                    if budget and (microdollars or reserving):
+                        also = await charge(self.store, budget, self.id, microdollars, reserving=reserving)
+                    writes = self._as_writes(entries, also)
+                self._position = (await self.store.write_all(writes))[-1].position
+                return True
             except (ExpectationFailed, EntityDeleted, FieldPinned) as error:
-                cause = "was taken over" if isinstance(error, ExpectationFailed) else f"cannot be written ({error})"
-                raise LeaseLost(f"{self.entity} {cause}, so this process has stopped executing it.") from None
+                if budget is None or error.details.get("entity") != budget:
+                    if not isinstance(error, ExpectationFailed):
+                        raise self._lost(f"cannot be written ({error})") from None
+                    await self.read_orders()
+                    return False
+                writes = None  # another run charged the budget first
+                if time.monotonic() >= give_up_at:
+                    raise Unavailable(f"Too many runs are charging {budget} at once. Run fewer at a time.") from None
+                pause = min(pause * 2, 0.1)
             except Unavailable:
                 if time.monotonic() >= give_up_at:
                     raise
-            await asyncio.sleep(pause)
-            pause = min(pause * 2, 2)
+                pause = min(pause * 4, 2)
+            await asyncio.sleep(pause * random.random())
+
+    def _as_writes(self, entries: list[Entry], also: list[Json]) -> list[Json]:
+        expect = {"fields": {"lease": self.lease.token, "orders": self.state.fields["orders"]}}
+        writes: list[Json] = [
+            {"entity": self.entity, "kind": entry.kind, "fields": entry.fields, "body": entry.body, "expect": expect}
+            for entry in entries
+        ]
+        writes += [*(write for entry in entries for write in entry.also), *also]
+        first, self._keys = self._keys, self._keys + len(writes)
+        return [{**write, "idempotency_key": f"{self.lease.token}:{n}"} for n, write in enumerate(writes, first)]
+
+    def _lost(self, cause: str) -> LeaseLost:
+        return LeaseLost(f"{self.entity} {cause}, so this process has stopped executing it.")
 
 
 async def read_setup(store: Store, entity: str) -> Setup:
@@ -142,12 +157,17 @@ async def read_setup(store: Store, entity: str) -> Setup:
         raise AgentMismatch(f"{entity} was not made by `substrate run start`. Start a run under another id.") from None
 
 
-async def replay(store: Store, entity: str, setup: Setup) -> State:
-    state, after = State(setup), 0
+async def observations(store: Store, entity: str, after: int | None = 0) -> AsyncIterator[Observation]:
     while after is not None:
         page = await store.history(entity, after=after, limit=_PAGE)
         for observation in page.items:
             if observation.writer.origin is None:  # another instance has no say in a run
-                state.apply(Entry(observation.kind, observation.fields, observation.body))
+                yield observation
         after = page.next
+
+
+async def replay(store: Store, entity: str, setup: Setup) -> State:
+    state = State(setup)
+    async for observation in observations(store, entity):
+        state.apply(Entry(observation.kind, observation.fields, observation.body))
     return state

@@ -5,36 +5,48 @@ all the writing. The model and the tools run in tasks of their own, and only han
 """
 
 import asyncio
-import copy
-import hashlib
+import contextlib
 import random
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
+from datetime import UTC, datetime
 from typing import Any, assert_never
 
-from harness import entries
-from harness.agent import Agent
-from harness.calling import perform
-from harness.decide import AskModel, AwaitOutcome, Decline, Halt, Now, Perform, decide
+from harness import entries, evidence, inbox
+from harness.acting import Actor, Outcome
+from harness.budget import OverBudget
+from harness.decide import (
+    GO_ON,
+    PAUSE,
+    AskModel,
+    AwaitOutcome,
+    Consult,
+    Decline,
+    Halt,
+    Now,
+    Pause,
+    Perform,
+    Reconcile,
+    Step,
+    Vet,
+    decide,
+)
 from harness.journal import Journal
-from harness.model import Model, ModelFailure, check_whole
-from harness.state import MODEL_CALL, Call, Entry, State
-from harness.text import describe
-from harness.tools import ToolContext
-from substrate import Invalid, TooLarge
+from harness.state import MODEL_CALL, Call
+from substrate import Invalid, TooLarge, Unavailable
 
-MODEL_TIMEOUT_SECONDS = 900
 RELEASE_SECONDS = 5
-
-# An entry's fields depend on the state at the moment when it is added.
-Outcome = Callable[[State], Entry]
+_QUICK_SECONDS = 0.05  # a step that is over this soon is not worth watching for orders: its commit will find them
 
 
 class Execution:
-    def __init__(self, journal: Journal, agent: Agent, model: Model, draining: Callable[[], bool]) -> None:
-        self._journal, self._model, self._draining = journal, model, draining
-        self._tools = {tool.name: tool for tool in agent.tools}
+    """Without an actor, it can only carry out a stop."""
+
+    def __init__(self, journal: Journal, actor: Actor | None, draining: Callable[[], bool]) -> None:
+        self._journal, self._optional_actor, self._draining = journal, actor, draining
         self._running: dict[str, asyncio.Task[Outcome]] = {}
-        self._cancelled = False
+        self._vetted: set[str] = set()
+        self._reconciled: set[str] = set()
+        self._consulted = self._rested = self._cancelled = self._read_mail = False
 
     async def run(self) -> None:
         """Execute until the run halts. If cancelled, cut what is running and hand the run back."""
@@ -43,102 +55,145 @@ class Execution:
             await asyncio.shield(loop)
         except asyncio.CancelledError:
             self._cancelled = True
-            self._cut()
+            self._cut(self._running)
             await asyncio.wait([loop], timeout=RELEASE_SECONDS)
             raise
         finally:
             loop.cancel()
-            self._cut()
+            self._cut(self._running)
 
     async def _run_to_halt(self) -> None:
         try:
-            while await self._step():
-                pass
+            while not isinstance(step := await self._next_step(), Halt):
+                await self._act(step)
+            await self._halt(step)
+        except OverBudget as refusal:
+            await self._halt(Halt("budget_exhausted", str(refusal)))
         except (Invalid, TooLarge) as refusal:
             await self._journal.reload()
             await self._halt(Halt("not_recordable", str(refusal)))
 
-    async def _step(self) -> bool:
+    async def _next_step(self) -> Step:
+        """Messages join the conversation only where it is the user's turn: before asking, and before finishing."""
+        journal, state, step = self._journal, self._journal.state, self._decide()
+        paused = state.reply is not None and state.reply["stop_reason"] in GO_ON
+        asking = isinstance(step, AskModel) and not paused
+        finishing = isinstance(step, Halt) and step.reason != "released" and not state.open_calls
+        if asking or finishing:
+            while messages := await self._patiently(inbox.unread, journal.id, state.fields["messages_read"]):
+                journal.add(*map(entries.user_message, messages))
+                await journal.commit()
+                self._read_mail, step = True, self._decide()
+        return step
+
+    def _decide(self) -> Step:
+        actor = self._optional_actor
+        now = Now(
+            time=datetime.now(UTC),
+            running=self._running,
+            active_seconds=self._journal.active_seconds,
+            draining=self._cancelled or self._draining() or actor is None,
+            jitter=random.uniform(0.5, 1),
+            gated=actor.gated if actor else (),
+            reconcilable=actor.reconcilable if actor else (),
+            vetted=self._vetted,
+            reconciled=self._reconciled,
+            consulted=self._consulted,
+            rested=self._rested,
+        )
+        return decide(self._journal.state, now)
+
+    async def _act(self, step: Step) -> None:
         journal, state = self._journal, self._journal.state
-        now = Now(self._running, journal.active_seconds, self._cancelled or self._draining(), random.uniform(0.5, 1))
-        match step := decide(state, now):
-            case AskModel(delay_seconds):
-                await self._declare([MODEL_CALL])
-                self._launch(MODEL_CALL, self._ask(delay_seconds))
+        self._consulted = False
+        match step:
+            case AskModel(reserve_microdollars, compact):
+                if await journal.declare([MODEL_CALL], reserve_microdollars):
+                    self._vetted, self._reconciled, self._rested = set(), set(), False
+                    self._launch(MODEL_CALL, self._actor.ask(compact=compact))
+            case Pause(seconds):
+                self._rested = True
+                self._launch(PAUSE, asyncio.sleep(seconds))
+            case Vet(call):
+                self._vetted.add(call.id)
+                self._launch(call.id, self._actor.vet(call))
             case Perform(calls):
-                await self._declare([call.id for call in calls])
-                for call in calls:
-                    self._launch(call.id, self._perform(call))
+                begun = state.in_flight
+                if await journal.declare([call.id for call in calls]):
+                    for call in calls:
+                        self._launch(call.id, self._actor.perform(call, again=call.id in begun))
+            case Reconcile(call):
+                self._reconciled.add(call.id)
+                self._launch(call.id, self._actor.reconcile(call))
+            case Consult(calls):
+                await self._consult(calls)
             case Decline(call, message):
-                journal.add(entries.tool_result(state, call, message, is_error=True))
-            case AwaitOutcome():
+                journal.add(*entries.declined(state, call, message))
+            case AwaitOutcome(cut):
+                self._cut(cut)
                 await journal.commit()
                 await self._collect()
             case Halt():
                 await self._halt(step)
-                return False
             case _:
                 assert_never(step)
-        return True
 
-    async def _declare(self, names: list[str]) -> None:
-        self._journal.intend(names)
-        await self._journal.commit()
+    @property
+    def _actor(self) -> Actor:
+        assert self._optional_actor, "a run that is draining starts nothing"
+        return self._optional_actor
+
+    async def _consult(self, calls: list[Call]) -> None:
+        journal = self._journal
+        await journal.commit()
+        self._consulted = True
+        for call in calls:
+            if call.checkpoint and (answer := await evidence.consult(journal.store, call.checkpoint)):
+                journal.add(*entries.answered(journal.state, call, answer))
 
     async def _halt(self, halt: Halt) -> None:
         journal = self._journal
         journal.add(entries.halted(journal.state, halt.reason, halt.detail, journal.active_seconds))
         await journal.commit()
+        if self._read_mail:
+            with contextlib.suppress(Unavailable):
+                await inbox.mark_read(journal.store, journal.id, journal.state.fields["messages_read"])
+
+    async def _patiently(self, read: Callable[..., Coroutine[Any, Any, Any]], *arguments: Any) -> Any:
+        """If the store is away, commit first: that waits for it, and keeps what has been finished from being lost."""
+        try:
+            return await read(self._journal.store, *arguments)
+        except Unavailable:
+            await self._journal.commit()
+            return await read(self._journal.store, *arguments)
 
     def _launch(self, name: str, work: Coroutine[Any, Any, Outcome]) -> None:
         self._running[name] = asyncio.create_task(work)
 
-    def _cut(self) -> None:
-        for task in self._running.values():
-            task.cancel()
+    def _cut(self, names: Iterable[str]) -> None:
+        for name in self._running.keys() & names:
+            self._running[name].cancel()
 
     async def _collect(self) -> None:
-        """Add the outcomes that are ready, waiting for one until the lease is due for renewal."""
-        patience = max(self._journal.lease.seconds_to_renewal(), 0)
-        await asyncio.wait(self._running.values(), timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+        """Add the outcomes that are ready, waiting for one until an order comes or the lease is due for renewal."""
+        journal = self._journal
+        if not await self._wait(self._running.values(), _QUICK_SECONDS):
+            watch = asyncio.create_task(journal.await_order())
+            try:
+                if await self._wait([*self._running.values(), watch], journal.lease.seconds) == {watch}:
+                    watch.result()
+                    with contextlib.suppress(Unavailable):
+                        await journal.read_orders()
+            finally:
+                watch.cancel()
         for name, task in list(self._running.items()):
             if task.done():
                 del self._running[name]
-                if not task.cancelled():
-                    self._journal.add(task.result()(self._journal.state))
+                if task.cancelled():
+                    self._vetted.discard(name)
+                elif outcome := task.result():
+                    journal.add(outcome(journal.state))
 
-    def _seconds_left(self, at_most: float) -> float:
-        return min(at_most, self._journal.state.limits.active_seconds - self._journal.active_seconds)
-
-    async def _ask(self, delay_seconds: float) -> Outcome:
-        if delay_seconds:
-            await asyncio.sleep(delay_seconds)
-        try:
-            async with asyncio.timeout(self._seconds_left(MODEL_TIMEOUT_SECONDS)):
-                message = check_whole(await self._model.respond(self._journal.state.request()))
-        except ModelFailure as error:
-            failure = error
-        except TimeoutError:
-            failure = ModelFailure("The model did not answer in time.", retryable=True)
-        except Exception as error:
-            failure = ModelFailure(describe(error), retryable=False)
-        else:
-            return lambda state: entries.model_turn(state, message)
-        return lambda state: entries.model_failure(state, failure)
-
-    async def _perform(self, call: Call) -> Outcome:
-        tool = self._tools[call.name]
-        result = await perform(tool, call.input, lambda: self._context(call), self._seconds_left(tool.timeout_seconds))
-        if result is None:
-            return lambda state: entries.tool_timeout(call)
-        return lambda state: entries.tool_result(state, call, result.content, is_error=result.is_error)
-
-    def _context(self, call: Call) -> ToolContext:
-        journal, state = self._journal, self._journal.state
-        key = "\n".join([state.setup.nonce, journal.entity, str(state.replies), call.id])
-        return ToolContext(
-            run_id=journal.entity.partition("/")[2],
-            context=copy.deepcopy(state.setup.context),
-            idempotency_key=hashlib.sha256(key.encode()).hexdigest()[:32],
-            store=journal.store,
-        )
+    async def _wait(self, tasks: Iterable[asyncio.Task[Any]], seconds: float) -> set[asyncio.Task[Any]]:
+        patience = max(min(seconds, self._journal.lease.seconds_to_renewal()), 0)
+        return (await asyncio.wait(tasks, timeout=patience, return_when=asyncio.FIRST_COMPLETED))[0]

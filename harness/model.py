@@ -14,24 +14,42 @@ class Model(Protocol):
 
 
 class ModelFailure(Exception):
-    """An attempt gave no whole message. `usage` is what it is known to have cost."""
+    """An attempt gave no whole message.
+
+    `usage` is what it is known to have cost. With `cost_unknown`, what was reserved for it stays charged. `overflow`
+    means that the conversation is too long.
+    """
 
     def __init__(
-        self, message: str, *, retryable: bool, retry_after_seconds: float | None = None, usage: Json | None = None
+        self,
+        message: str,
+        *,
+        retryable: bool,
+        retry_after_seconds: float | None = None,
+        usage: Json | None = None,
+        cost_unknown: bool = False,
+        overflow: bool = False,
     ) -> None:
         super().__init__(message)
         self.retryable, self.retry_after_seconds, self.usage = retryable, retry_after_seconds, usage or {}
+        self.cost_unknown, self.overflow = cost_unknown, overflow
 
 
 def count_tokens(usage: Mapping[str, Any]) -> int:
     return sum(usage.get(name) or 0 for name in _COUNTS)
 
 
-def check_whole(message: Json) -> Json:
+def text_of(content: list[Json]) -> str:
+    return "".join(block["text"] for block in content if block["type"] == "text")
+
+
+def check_whole(message: Json, *, can_shorten: bool) -> Json:
     """The message, unless it is one to throw away and ask for again."""
-    stop_reason = message.get("stop_reason")
+    stop_reason, usage = message.get("stop_reason"), message.get("usage")
     if stop_reason is None:
-        raise ModelFailure("The reply ended before it was complete.", retryable=True, usage=message.get("usage"))
+        raise ModelFailure("The reply ended before it was complete.", retryable=True, usage=usage)
     if stop_reason in ("schema_enforcement_failed", "server_timeout"):
-        raise ModelFailure(f"The reply was given up: {stop_reason}.", retryable=True, usage=message.get("usage"))
+        raise ModelFailure(f"The reply was given up: {stop_reason}.", retryable=True, usage=usage)
+    if stop_reason == "model_context_window_exceeded" and can_shorten:
+        raise ModelFailure("The reply filled the context window.", retryable=True, usage=usage, overflow=True)
     return message

@@ -4,24 +4,33 @@ The live loop and a resume both go through `State.apply`, so they cannot disagre
 bodies make the transcript. A kind that is not in `_FOLDS` changes the checkpoint alone.
 """
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from harness.agent import Limits
-from harness.model import Json
+from harness.checkpoints import Checkpoint
+from harness.model import Json, count_tokens, text_of
 from harness.setup import Setup
 
 MODEL_CALL = "model"  # stands in `in_flight` for a request to the model
+MAX_IDEMPOTENT_TIMEOUTS = 3
+
+# What the API wraps around a request, and around each message, that the bytes of their text do not cover.
+_REQUEST_TOKENS = 1000
+_BLOCK_TOKENS = 50
 
 
 @dataclass
 class Entry:
-    """One observation of a run, as the harness writes and reads it."""
+    """One observation of a run, as the harness writes and reads it. `also` are writes that share its commit."""
 
     kind: str | None
     fields: Json = field(default_factory=dict)
     body: Any = None
+    also: list[Json] = field(default_factory=list)
 
 
 @dataclass
@@ -33,6 +42,21 @@ class Call:
     input: Any
     result: Json | None = None
     timeouts: int = 0
+    checkpoint: Checkpoint | None = None  # while it is open
+    approved_until: datetime | None = None
+    retry_allowed: bool = False
+
+
+class _Mark(NamedTuple):
+    """The conversation just after a turn. Its list is shared: only the last message in it is ever replaced."""
+
+    messages: list[Json]
+    length: int
+    last: Json
+    reply: Json | None
+    text: str
+    known_tokens: int
+    fresh_bytes: int
 
 
 class State:
@@ -40,16 +64,22 @@ class State:
         self.setup = setup
         self.limits = Limits(**setup.limits)
         self.fields: Json = {}
-        self.messages: list[Json] = [{"role": "user", "content": setup.request}]
-        self.reply: Json | None = None  # the latest turn's body
+        self.reply: Json | None = None  # the latest turn's body, until a message answers it
         self.replies = 0  # unlike `turns`, this never goes back
         self.calls: dict[str, Call] = {}
         self.text = ""  # the latest that the model wrote
         self.failures: list[Json] = []  # attempts at the next turn
         self.crashes = 0  # takeovers since anything was achieved
+        self.messages: list[Json] = []
+        self.known_tokens = 0  # the conversation's size as the model last counted it
+        self.fresh_bytes = 0  # what has been added since
+        _begin(self)
+        self.marks = [_mark(self)]  # by turn
 
     def apply(self, entry: Entry) -> None:
         self.fields.update(entry.fields)
+        if "limits" in entry.fields:
+            self.limits = Limits(**entry.fields["limits"])
         if fold := _FOLDS.get(entry.kind):
             fold(self, entry.body)
 
@@ -62,6 +92,10 @@ class State:
         return int(self.fields["tokens"])
 
     @property
+    def microdollars(self) -> int:
+        return int(self.fields["microdollars"])
+
+    @property
     def in_flight(self) -> list[str]:
         """What has a recorded intent and no recorded outcome."""
         return list(self.fields["in_flight"])
@@ -70,8 +104,33 @@ class State:
     def open_calls(self) -> list[Call]:
         return [call for call in self.calls.values() if call.result is None]
 
+    @property
+    def overflows(self) -> int:
+        return sum(bool(failure.get("overflow")) for failure in self.failures)
+
+    def is_in_doubt(self, call: Call) -> bool:
+        """Whether a call that is not running may have taken effect, and must not simply run again."""
+        effect = self.setup.effects.get(call.name)
+        repeatable = effect == "read" or (effect == "idempotent" and call.timeouts < MAX_IDEMPOTENT_TIMEOUTS)
+        return call.id in self.fields["in_flight"] and not repeatable
+
     def request(self) -> Json:
-        return {**self.setup.parameters, "messages": list(self.messages)}
+        return {**self.setup.parameters, "max_tokens": self.limits.output_tokens, "messages": list(self.messages)}
+
+
+def _begin(state: State) -> None:
+    setup = state.setup
+    state.messages, state.known_tokens = [{"role": "user", "content": setup.request}], 0
+    state.fresh_bytes = _REQUEST_TOKENS + _size(json.dumps(setup.parameters, ensure_ascii=False) + setup.request)
+
+
+def _mark(state: State) -> _Mark:
+    messages = state.messages
+    return _Mark(messages, len(messages), messages[-1], state.reply, state.text, state.known_tokens, state.fresh_bytes)
+
+
+def _size(text: str) -> int:
+    return _BLOCK_TOKENS + (len(text) if text.isascii() else len(text.encode(errors="replace")))
 
 
 def _model_turn(state: State, body: Json) -> None:
@@ -85,8 +144,11 @@ def _model_turn(state: State, body: Json) -> None:
         for block in content
         if block["type"] == "tool_use"
     }
-    state.text = "".join(block["text"] for block in content if block["type"] == "text") or state.text
-    state.failures, state.crashes = [], 0
+    state.text = text_of(content) or state.text
+    state.known_tokens, state.fresh_bytes = count_tokens(body["usage"]), 0
+    _progress(state)
+    if not state.calls:
+        state.marks.append(_mark(state))
 
 
 def _model_failure(state: State, body: Json) -> None:
@@ -95,22 +157,68 @@ def _model_failure(state: State, body: Json) -> None:
 
 def _tool_result(state: State, body: Json) -> None:
     result = {"type": "tool_result", "tool_use_id": body["call"], "content": body["content"]}
-    state.calls[body["call"]].result = {**result, "is_error": True} if body.get("is_error") else result
+    call = state.calls[body["call"]]
+    call.result, call.checkpoint = {**result, "is_error": True} if body.get("is_error") else result, None
+    state.fresh_bytes += _size(body["content"])
     state.crashes = 0
     if not state.open_calls:
         # In the order of the calls, whatever the order in which they finished.
         state.messages.append({"role": "user", "content": [call.result for call in state.calls.values()]})
+        state.marks.append(_mark(state))
 
 
 def _tool_timeout(state: State, body: Json) -> None:
     state.calls[body["call"]].timeouts += 1
 
 
+def _retry_allowed(state: State, body: Json) -> None:
+    call = state.calls[body["call"]]
+    call.timeouts, call.retry_allowed = 0, True
+
+
+def _checkpoint(state: State, body: Json) -> None:
+    state.calls[body["call"]].checkpoint = Checkpoint.model_validate(body)
+    state.crashes = 0
+
+
+def _checkpoint_closed(state: State, body: Json) -> None:
+    call = state.calls[body["call"]]
+    if call.checkpoint and call.checkpoint.is_approval and body["status"] == "continued":
+        call.approved_until = call.checkpoint.expires_at
+    call.checkpoint = None
+
+
+def _user_message(state: State, body: Json) -> None:
+    block, last = {"type": "text", "text": body["text"]}, state.messages[-1]
+    if last["role"] == "user":  # the model has not answered it, so nothing is bound to it yet
+        before = [{"type": "text", "text": last["content"]}] if isinstance(last["content"], str) else last["content"]
+        state.messages[-1] = {"role": "user", "content": [*before, block]}
+    else:
+        state.messages.append({"role": "user", "content": [block]})
+    state.reply, state.calls = None, {}
+    state.fresh_bytes += _size(body["text"])
+
+
+def _compaction(state: State, body: Json) -> None:
+    _begin(state)
+    _user_message(state, body)
+    _progress(state)
+
+
+def _rewound(state: State, body: Json) -> None:
+    del state.marks[body["turn"] + 1 :]
+    mark = state.marks[-1]
+    state.messages = [*mark.messages[: mark.length - 1], mark.last]
+    state.reply, state.text, state.known_tokens, state.fresh_bytes = mark[3:]
+    state.calls = {}
+    _progress(state)
+
+
 def _taken_over(state: State, body: None) -> None:
     state.crashes += 1
 
 
-def _halted(state: State, body: None) -> None:
+def _progress(state: State, body: object = None) -> None:
     state.failures, state.crashes = [], 0
 
 
@@ -119,6 +227,12 @@ _FOLDS: dict[str | None, Callable[[State, Any], None]] = {
     "model_failure": _model_failure,
     "tool_result": _tool_result,
     "tool_timeout": _tool_timeout,
+    "retry_allowed": _retry_allowed,
+    "checkpoint": _checkpoint,
+    "checkpoint_closed": _checkpoint_closed,
+    "user_message": _user_message,
+    "compaction": _compaction,
+    "rewound": _rewound,
     "taken_over": _taken_over,
-    "halted": _halted,
+    "halted": _progress,
 }

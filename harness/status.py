@@ -3,19 +3,26 @@
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
-from substrate import Snapshot
+from substrate import Gone, Invalid, NotFound, Snapshot, Store
 
 Status = Literal["queued", "running", "waiting", "needs_review", "succeeded", "failed", "stopped", "unscored"]
 
 ACTIVE: tuple[Status, ...] = ("queued", "running")
+FINISHED: tuple[Status, ...] = ("succeeded", "failed", "stopped", "unscored")
+MAX_ID = 200  # leaves room for the names of its checkpoints
 
 REASONS: dict[str, Status] = {
     "completed": "succeeded",
     "released": "queued",
+    "approval": "waiting",
+    "evidence": "waiting",
+    "stop_requested": "stopped",
     "effect_unknown": "needs_review",
     "turn_limit": "failed",
     "token_limit": "failed",
     "time_limit": "failed",
+    "money_limit": "failed",
+    "budget_exhausted": "failed",
     "output_limit": "failed",
     "context_window": "failed",
     "refusal": "failed",
@@ -28,7 +35,15 @@ REASONS: dict[str, Status] = {
 }
 
 # Their cause lies outside the run, so a resume may succeed once it is mended.
-RESUMABLE_REASONS = ("model_unavailable", "model_rejected", "keeps_crashing", "not_recordable")
+RESUMABLE_REASONS = ("budget_exhausted", "model_unavailable", "model_rejected", "keeps_crashing", "not_recordable")
+
+# The limit that has to be raised for the run to go on.
+LIMIT_REASONS = {
+    "turn_limit": "turns",
+    "token_limit": "tokens",
+    "time_limit": "active_seconds",
+    "money_limit": "dollars",
+}
 
 _AT_ONCE = datetime.fromtimestamp(0, UTC)
 
@@ -58,11 +73,42 @@ class Run(Snapshot):
         return self.fields.get("output")
 
     @property
+    def finished(self) -> bool:
+        return self.status in FINISHED
+
+    @property
+    def waiting_on(self) -> list[str]:
+        """The entities whose change may wake the run."""
+        return list(self.fields.get("waiting_on") or ()) if self.status == "waiting" else []
+
+    @property
+    def is_held(self) -> bool:
+        """Whether a process has a live lease on the run."""
+        return self.status == "running" and _time(self.fields.get("lease_expires_at")) > datetime.now(UTC)
+
+    @property
     def available_at(self) -> datetime | None:
         """From when a worker may take the run, unless it changes first. None if there is nothing to execute."""
-        if self.status not in ACTIVE:
-            return None
-        return _time(self.fields.get("lease_expires_at")) if self.status == "running" else _AT_ONCE
+        if self.status == "running":
+            return _time(self.fields.get("lease_expires_at"))
+        if self.status == "queued" or (self.fields.get("stop") and not self.finished):
+            return _AT_ONCE
+        return _time(wake_at) if self.status == "waiting" and (wake_at := self.fields.get("wake_at")) else None
+
+
+def run_entity(id: str) -> str:
+    if not isinstance(id, str) or len(id) > MAX_ID:
+        raise Invalid(f"A run's id must be text of at most {MAX_ID} characters.")
+    return f"run/{id}"
+
+
+async def read_run(store: Store, id: str) -> Run:
+    try:
+        return Run.of(await store.get(run_entity(id)))
+    except Gone:
+        raise
+    except NotFound:
+        raise NotFound(f"There is no run {id}. `substrate run list` shows the runs in this store.") from None
 
 
 def _time(text: Any) -> datetime:

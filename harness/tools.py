@@ -2,12 +2,11 @@
 
 import inspect
 import json
-import math
 import re
 import typing
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal, overload
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypedDict, Unpack, overload
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
@@ -16,8 +15,10 @@ from substrate import Invalid, Store
 
 Effect = Literal["read", "idempotent", "at_most_once"]
 Function = Callable[..., Any]
+ChildStarter = Callable[[str, str, str, Mapping[str, Any]], Awaitable[None]]
 
 DEFAULT_TIMEOUT_SECONDS = 300
+_MAX_SECONDS = 10 * 366 * 86_400
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _PROBLEMS_SHOWN = 10
 
@@ -30,6 +31,17 @@ class ToolContext:
     context: Mapping[str, Any]
     idempotency_key: str
     store: Store
+    _start_child: ChildStarter | None = field(default=None, repr=False)
+
+    async def start_child(
+        self, agent: str, request: str, *, name: str, context: Mapping[str, Any] | None = None
+    ) -> str:
+        """Queue a run with this one's context and budget, and return its id. One call and name is one child."""
+        if self._start_child is None:
+            raise Invalid("This context belongs to no run, so it cannot start a child.")
+        id = f"{self.run_id[:120]}.{name}-{self.idempotency_key[:8]}"
+        await self._start_child(id, agent, request, context or {})
+        return id
 
 
 @dataclass(frozen=True)
@@ -44,29 +56,43 @@ class Tool:
     function: Function
     validate: Callable[[Any], dict[str, Any]]  # the model's input to keyword arguments, or ValueError
     context_parameter: str | None
+    approval: bool | Function = False
+    approval_seconds: float = 86_400
+    allow: Function | None = None
+    unique: Function | None = None
+    reconcile: Function | None = None
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self.function(*arguments, **keywords)
 
 
+class ToolOptions(TypedDict, total=False):
+    """Each function here is plain or async, and is given whichever of `ctx` and the tool's arguments it names."""
+
+    effect: Effect  # whether a call that was cut short may run again; at_most_once by default
+    name: str | None
+    timeout_seconds: float
+    approval: bool | Function  # whether a person must approve the call
+    approval_seconds: float
+    allow: Function | None  # whether this caller may make this call at all
+    unique: Function | None  # a key that only one call in the whole store may take
+    reconcile: Function | None  # the result of a call in doubt if it completed, else None
+
+
 @overload
 def tool(function: Function, /) -> Tool: ...
 @overload
-def tool(
-    *, effect: Effect = ..., name: str | None = ..., timeout_seconds: float = ...
-) -> Callable[[Function], Tool]: ...
-def tool(
-    function: Function | None = None,
-    /,
-    *,
-    effect: Effect = "at_most_once",
-    name: str | None = None,
-    timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS,
-) -> Tool | Callable[[Function], Tool]:
-    """Make a plain or async function a tool. `effect` says whether a call that was cut short may run again."""
-    if effect not in typing.get_args(Effect):
-        raise Invalid(f"A tool's effect is {effect!r}. Use read, idempotent or at_most_once.")
-    check_seconds("A tool's timeout_seconds", timeout_seconds)
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Function], Tool]: ...
+def tool(function: Function | None = None, /, **options: Unpack[ToolOptions]) -> Tool | Callable[[Function], Tool]:
+    """Make a plain or async function a tool."""
+    if unknown := options.keys() - ToolOptions.__annotations__:
+        raise Invalid(f"A tool has no option {min(unknown)}. They are: {', '.join(ToolOptions.__annotations__)}.")
+    settings: dict[str, Any] = {"effect": "at_most_once", "timeout_seconds": DEFAULT_TIMEOUT_SECONDS, **options}
+    name = settings.pop("name", None)
+    if settings["effect"] not in typing.get_args(Effect):
+        raise Invalid(f"A tool's effect is {settings['effect']!r}. Use read, idempotent or at_most_once.")
+    for option in settings.keys() & {"timeout_seconds", "approval_seconds"}:
+        check_seconds(f"A tool's {option}", settings[option])
 
     def make(function: Function) -> Tool:
         chosen = name or getattr(function, "__name__", "")
@@ -79,23 +105,40 @@ def tool(
             cause = str(error).splitlines()[0].partition(". ")[0]
             raise Invalid(f"The tool {chosen} has a parameter that JSON cannot carry: {cause}.") from None
         del schema["title"]
+        for option in ("approval", "allow", "unique", "reconcile"):
+            if settings.get(option) not in (None, False) and (option, settings[option]) != ("approval", True):
+                _check_hook(settings[option], f"{option} of the tool {chosen}", {"ctx", *schema.get("properties", ())})
         return Tool(
             name=chosen,
             description=inspect.getdoc(function) or "",
             input_schema=schema,
-            effect=effect,
-            timeout_seconds=timeout_seconds,
             function=function,
             validate=lambda given: _validate(arguments, given),
             context_parameter=context_parameter,
+            **settings,
         )
 
     return make if function is None else make(function)
 
 
 def check_seconds(what: str, value: Any) -> None:
-    if type(value) not in (int, float) or not 0 < value < math.inf:
-        raise Invalid(f"{what} is {value!r}. Give a number of seconds above 0.")
+    if type(value) not in (int, float) or not 0 < value <= _MAX_SECONDS:
+        raise Invalid(f"{what} is {value!r}. Give a number of seconds above 0, and at most ten years.")
+
+
+def arguments_for(function: Function, offered: dict[str, Any]) -> dict[str, Any]:
+    """Those of the offered arguments that a function names, or all if it takes `**keywords`."""
+    parameters = inspect.signature(function).parameters
+    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return offered
+    return {name: value for name, value in offered.items() if name in parameters}
+
+
+def _check_hook(function: Any, what: str, offered: set[str]) -> None:
+    try:
+        inspect.signature(function).bind(**arguments_for(function, dict.fromkeys(offered)))
+    except (TypeError, ValueError) as error:
+        raise Invalid(f"The {what} must be a function of some of: {', '.join(sorted(offered))} ({error}).") from None
 
 
 class _Untitled(GenerateJsonSchema):
@@ -127,4 +170,4 @@ def _validate(arguments: type[BaseModel], given: Any) -> dict[str, Any]:
     except ValidationError as error:
         problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:_PROBLEMS_SHOWN])
         raise ValueError("; ".join(problems)) from None
-    return {str(field.alias): getattr(checked, name) for name, field in arguments.model_fields.items()}
+    return {str(each.alias): getattr(checked, name) for name, each in arguments.model_fields.items()}

@@ -1,0 +1,132 @@
+"""Going back to an earlier turn, in a new run or in place. No transcript is copied, and nothing is erased."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from harness import entries
+from harness.checkpoints import Answer
+from harness.errors import held_elsewhere
+from harness.inbox import message_write
+from harness.journal import observations, read_setup
+from harness.model import Json
+from harness.status import Run
+from substrate import Conflict, ExpectationFailed, Invalid, Snapshot, Store
+
+
+@dataclass(frozen=True)
+class PastEffect:
+    """A call that may have changed the world. Going back does not undo it."""
+
+    turn: int
+    call: str
+    tool: str
+    input: Any
+    outcome: Literal["done", "error", "unknown"] = "unknown"
+    result: str | None = None
+
+
+async def fork(store: Store, run: Run, turn: int, entity: str, message: str | None) -> None:
+    """Make the new run, queued. Making the same fork twice makes one."""
+    then = await _after_turn(store, run, turn)
+    source = {"run": run.id, "turn": turn, "version": then.version}
+    fields = {
+        **entries.QUEUED,
+        **entries.NOTHING_UNDER_WAY,
+        "microdollars": then.fields["microdollars"] - then.fields["reserved"],  # that reservation was for a later turn
+        "limits": run.fields["limits"],
+        "messages_read": 0,
+        "parent": None,
+        "forked_from": source,
+        "origin": (await store.info()).origin,
+    }
+    start = {"entity": run.entity, "version": then.version}
+    body = {"message": message}
+    write = {"entity": entity, "op": "fork", "from": start, "kind": "forked", "fields": fields, "body": body}
+    try:
+        await store.write_all([write, *_message(entity, message)])
+    except ExpectationFailed:
+        made = (await store.history(entity, after=then.version, limit=1)).items
+        if not made or (made[0].entity, made[0].fields.get("forked_from"), made[0].body) != (entity, source, body):
+            raise Conflict(f"{entity} exists, and is not this fork. Use a new id.") from None
+
+
+async def rewind(store: Store, run: Run, turn: int, message: str | None) -> None:
+    """Queue the run again from an earlier turn. What it has spent stays spent."""
+    if run.is_held:
+        raise held_elsewhere(run.id)
+    then = await _after_turn(store, run, turn)
+    place = {"turn": turn, "to": then.version, "at": run.version + 1}
+    fields = {**entries.QUEUED, **entries.NOTHING_UNDER_WAY, "turns": turn, "settled": turn, "rewound": place}
+    withdrawn = Answer("withdrawn", f"The run was rewound to turn {turn}.")
+    writes = [
+        {"entity": run.entity, "kind": "rewound", "fields": fields, "body": place, "expect": {"version": run.version}},
+        *(entries.closing_write(run.id, step, withdrawn) for step in run.fields["checkpoints"]),
+        *_message(run.entity, message),
+    ]
+    try:
+        await store.write_all(writes)
+    except ExpectationFailed:
+        raise held_elsewhere(run.id) from None
+
+
+async def effects_after(store: Store, run: Run, turn: int) -> list[PastEffect]:
+    effects = (await read_setup(store, run.entity)).effects
+    named: dict[str, tuple[int, PastEffect]] = {}  # the latest turn's calls, with that turn's version
+    started: dict[tuple[int, str], PastEffect] = {}
+    async for each in observations(store, run.entity, (await _after_turn(store, run, turn)).version):
+        if each.kind == "model_turn":
+            named = {
+                block["id"]: (
+                    each.version,
+                    PastEffect(each.fields["turns"], block["id"], block["name"], block["input"]),
+                )
+                for block in each.body["content"]
+                if block["type"] == "tool_use" and effects.get(block["name"], "read") != "read"
+            }
+        for id in named.keys() & each.fields.get("in_flight", ()):
+            started.setdefault((named[id][0], id), named[id][1])
+        if each.kind == "tool_result" and (id := each.body["call"]) in named and (key := (named[id][0], id)) in started:
+            outcome: Any = each.body.get("outcome") or ("error" if each.body.get("is_error") else "done")
+            if outcome == "not_run":
+                del started[key]
+            else:
+                started[key] = replace(started[key], outcome=outcome, result=each.body["content"])
+    return list(started.values())
+
+
+def _message(entity: str, text: str | None) -> list[Json]:
+    return [] if text is None else [message_write(entity.partition("/")[2], text)]
+
+
+async def _after_turn(store: Store, run: Run, turn: int) -> Snapshot:
+    """The checkpoint just after a turn and its tool results, found without reading the transcript."""
+    settled = run.fields.get("settled", 0)
+    if type(turn) is not int or not 0 <= turn <= settled:
+        raise Invalid(f"The run {run.id} has results up to turn {settled}. Give a turn from 0 to {settled}.")
+    if turn == 0:
+        return await store.get(run.entity, version=1)
+    high: Snapshot = run
+    while (rewound := high.fields["rewound"]) and turn <= rewound["turn"]:
+        high = await store.get(run.entity, version=rewound["to"])
+    # From the latest rewind on, `settled` only rises, and the observation that set it to `turn` is the one sought.
+    # Turns take about equal numbers of versions, so every other guess goes by proportion.
+    low, low_settled = (rewound["at"], rewound["turn"]) if rewound else (1, 0)
+    by_proportion = True
+    while high.fields["settled"] != turn and (span := high.version - low) > 1:
+        share = (turn + 0.25 - low_settled) / (high.fields["settled"] - low_settled) if by_proportion else 0.5
+        probe = await store.get(run.entity, version=low + min(max(round(span * share), 1), span - 1))
+        if probe.fields["settled"] >= turn:
+            high = probe
+        else:
+            low, low_settled = probe.version, probe.fields["settled"]
+        by_proportion = not by_proportion
+    return await _where_settled(store, run, high)
+
+
+async def _where_settled(store: Store, run: Run, later: Snapshot) -> Snapshot:
+    # A fork sets every field again, so step back over forks to the observation that really settled the turn.
+    while True:
+        found = await store.get(run.entity, observation=later.provenance["settled"])
+        if found.provenance["forked_from"] != found.provenance["settled"]:
+            return found
+        later = await store.get(run.entity, version=found.version - 1)

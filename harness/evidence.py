@@ -1,0 +1,105 @@
+"""Reading the evidence for a checkpoint, and recording a person's decision. Neither executes anything."""
+
+from datetime import UTC, datetime
+
+from harness.checkpoints import Answer, Checkpoint, checkpoint_entity, judge_approval, judge_wait
+from harness.status import Run
+from harness.text import one_line
+from substrate import Conflict, ExpectationFailed, Forbidden, Invalid, NotFound, Observation, Page, Snapshot, Store
+
+_SHOWN_OBSERVATIONS = 20
+_PAGE = 1000
+
+
+async def consult(store: Store, checkpoint: Checkpoint) -> Answer | None:
+    """What the evidence says now. None: go on waiting."""
+    now = datetime.now(UTC)
+    if checkpoint.is_approval:
+        return judge_approval(checkpoint, await _decision(store, checkpoint), now)
+    at = checkpoint.expires_at if now >= checkpoint.expires_at else None
+    try:
+        found = {entity: await _snapshot(store, entity, at) for entity in checkpoint.waiting_on}
+    except (Invalid, Forbidden) as error:
+        return Answer("rejected", one_line(f"The evidence cannot be read: {error}"))
+    answer = judge_wait(checkpoint, found, now)
+    if answer and answer.evidence and checkpoint.evidence and "after_version" in checkpoint.condition:
+        after = checkpoint.condition["after_version"]
+        limit = min(answer.evidence["version"] - after, _SHOWN_OBSERVATIONS)
+        answer.evidence["since"] = [
+            {"version": each.version, "id": each.id, "writer": each.writer, "kind": each.kind, "body": each.body}
+            for each in (await store.history(checkpoint.evidence, after=after, limit=limit)).items
+        ]
+    return answer
+
+
+async def has_answer(store: Store, run: Run) -> bool:
+    for step in run.fields.get("checkpoints", ()):
+        snapshot = await _snapshot(store, checkpoint_entity(run.id, step), None)
+        if snapshot and await consult(store, Checkpoint.of(snapshot)):
+            return True
+    return False
+
+
+async def open_checkpoints(store: Store, run: str | None, after: str | None, limit: int) -> Page[Checkpoint]:
+    where = {"status": "open"} if run is None else {"status": "open", "run": run}
+    page = await store.list("checkpoint", where=where, prefix=run and f"{run}/", after=after, limit=limit)
+    return Page(items=list(map(Checkpoint.of, page.items)), next=page.next)
+
+
+async def record_decision(store: Store, run: str, step: str | None, decision: str, reason: str | None) -> Checkpoint:
+    """Needs only to read `checkpoint` and `approval`, and to write `approval`."""
+    checkpoint = await _choose(store, run, step)
+    if not (first := await _decision(store, checkpoint)):
+        if checkpoint.status != "open" or datetime.now(UTC) >= checkpoint.expires_at:
+            ended = "expired" if checkpoint.status == "open" else checkpoint.status
+            raise Conflict(
+                f"Step {checkpoint.step} of {run} is {ended}, and cannot be decided. The run must ask again."
+            )
+        bound = checkpoint.model_dump(mode="json", include={"run", "step", "call", "inputs_hash", "expires_at"})
+        fields = {**bound, "decision": decision, "reason": reason and one_line(reason)}
+        try:
+            await store.observe(str(checkpoint.evidence), fields, kind=decision, expect={"version": 0})
+            return checkpoint
+        except ExpectationFailed:
+            first = await _decision(store, checkpoint)
+    if first and first.fields.get("decision") != decision:
+        raise Conflict(
+            f"Step {checkpoint.step} of {run} was already {first.fields.get('decision')} by {first.writer.id}, "
+            "and a decision is final. To keep the run from going on, stop it."
+        )
+    return checkpoint
+
+
+async def _choose(store: Store, run: str, step: str | None) -> Checkpoint:
+    if step is not None:
+        for name in ("step", "call"):
+            where = {"run": run, name: step, "condition": {"approval": True}}
+            if found := (await store.list("checkpoint", where=where, prefix=f"{run}/", order="-$updated")).items:
+                return Checkpoint.of(found[0])
+        raise NotFound(f"The run {run} has no step {step!r:.80} to approve. `substrate run show` lists its steps.")
+    waiting = [each for each in (await open_checkpoints(store, run, None, _PAGE)).items if each.is_approval]
+    # Which steps are decided must not narrow this choice: a command sent twice would then decide a second step.
+    if len(waiting) > 1:
+        steps = ", ".join(f"{each.step} ({each.tool})" for each in waiting[:10])
+        raise Conflict(f"The run {run} has {len(waiting)} steps awaiting approval: {steps}. Choose one with --step.")
+    if waiting:
+        return waiting[0]
+    where = {"run": run, "condition": {"approval": True}}
+    if last := (await store.list("checkpoint", where=where, prefix=f"{run}/", order="-$updated", limit=1)).items:
+        return Checkpoint.of(last[0])
+    raise NotFound(f"No step of a run {run} awaits approval. `substrate run list --status waiting` shows which do.")
+
+
+async def _decision(store: Store, checkpoint: Checkpoint) -> Observation | None:
+    try:
+        return (await store.history(str(checkpoint.evidence), limit=1)).items[0]
+    except NotFound:
+        return None
+
+
+async def _snapshot(store: Store, entity: str, at: datetime | None) -> Snapshot | None:
+    try:
+        snapshot = await store.get(entity, at=at)
+    except NotFound:
+        return None
+    return None if snapshot.deleted else snapshot

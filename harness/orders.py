@@ -1,0 +1,78 @@
+"""What a person decides about a run. Each is an observation that names its writer, and none executes anything.
+
+An order raises the run's `orders` count. The process that holds the run expects that count in every commit, so it
+learns of the order before it starts anything more, and still records what it has finished.
+"""
+
+import dataclasses
+from collections.abc import Callable
+
+from harness import entries
+from harness.agent import Limits
+from harness.journal import read_setup, replay
+from harness.model import Json
+from harness.status import LIMIT_REASONS, Run, read_run
+from harness.text import one_line, render
+from substrate import Conflict, ExpectationFailed, Invalid, NotFound, Store
+
+_ATTEMPTS = 10
+
+
+async def request_stop(store: Store, id: str, reason: str | None) -> None:
+    stop = one_line(reason or "") or "Stopped on request."
+    await _give(store, id, "stop_requested", lambda run: None if run.finished or run.fields["stop"] else {"stop": stop})
+
+
+async def raise_limits(store: Store, id: str, raised: Json) -> None:
+    def fields(run: Run) -> Json | None:
+        before = run.fields["limits"]
+        limits = dataclasses.asdict(Limits(**{**before, **raised}))
+        for name, value in raised.items():
+            if before[name] is None or value < before[name]:
+                raise Invalid(f"The limit {name} of {id} is {before[name] or 'off'}, and can only be raised.")
+        if limits == before:
+            return None
+        return {"limits": limits, **(entries.QUEUED if LIMIT_REASONS.get(run.reason or "") in raised else {})}
+
+    if not raised:
+        raise Invalid("Name a limit to raise: turns, tokens, output_tokens, active_seconds or dollars.")
+    await _give(store, id, "limits_raised", fields)
+
+
+async def resolve(store: Store, id: str, result: str | None, retry: bool, call: str | None) -> None:
+    if (result is not None) == retry:
+        raise Invalid("Say what you found: give the call's result, or ask for a retry if it had no effect.")
+    run = await read_run(store, id)
+    if run.reason != "effect_unknown":
+        raise Conflict(f"The run {id} is {run.status}, with no call in doubt. There is nothing to resolve.")
+    state = await replay(store, run.entity, await read_setup(store, run.entity))
+    doubted = [each for each in state.open_calls if state.is_in_doubt(each)]
+    chosen = [each for each in doubted if call in (None, each.id)]
+    if len(chosen) != 1:
+        choices = ", ".join(f"{each.id} ({each.name})" for each in doubted)
+        raise (Conflict if chosen else NotFound)(f"The calls in doubt are: {choices}. Name one of them.")
+    if retry:
+        entry = entries.retry_allowed(state, chosen[0])
+    else:
+        entry = entries.tool_result(state, chosen[0], render(result), source="person")
+    fields = {**entry.fields, **entries.QUEUED}
+    try:
+        await store.observe(run.entity, fields, kind=entry.kind, body=entry.body, expect={"version": run.version})
+    except ExpectationFailed:
+        raise Conflict(f"The run {id} changed meanwhile, so nothing was recorded. Look at it again.") from None
+
+
+async def _give(store: Store, id: str, kind: str, change: Callable[[Run], Json | None]) -> None:
+    for _ in range(_ATTEMPTS):
+        run = await read_run(store, id)
+        if (fields := change(run)) is None:
+            return
+        seen = {name: run.fields[name] for name in ("status", "reason", "orders")}
+        try:
+            await store.observe(
+                run.entity, {**fields, "orders": seen["orders"] + 1}, kind=kind, expect={"fields": seen}
+            )
+            return
+        except ExpectationFailed:
+            continue
+    raise Conflict(f"The run {id} keeps changing, so nothing was recorded. Try again.")
