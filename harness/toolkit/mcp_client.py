@@ -31,6 +31,10 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _NO_ANSWER = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT, types.PARSE_ERROR, types.INVALID_REQUEST)
 
 
+class ServerError(Exception):
+    """The server answered with an error. Unlike `ToolError`, this does not promise that nothing happened."""
+
+
 @dataclass
 class _Exchange:
     """How far one exchange got."""
@@ -74,7 +78,7 @@ class Server:
         elif command is not None and url is None and headers is None:
             if isinstance(command, str | os.PathLike) or not command:
                 raise Invalid("An MCP command is a list of the program and its arguments: ['python', 'server.py'].")
-            program, *arguments = map(os.fspath, command)
+            program, *arguments = (os.fspath(word) for word in command)
             folder = Path(cwd or ".").resolve()
             self._target = StdioServerParameters(command=program, args=arguments, env=dict(env or {}), cwd=folder)
         else:
@@ -108,12 +112,12 @@ class Server:
             raise
         if exchange.answer is not None:
             if exchange.answer.is_error:
-                raise ToolError(_text(exchange.answer) or "The tool failed and gave no reason.")
+                raise ServerError(_text(exchange.answer) or "The tool failed and gave no reason.")
             return _text(exchange.answer)
         if not exchange.sent:
             raise ToolError(f"Not run: {self} could not be reached: {exchange.cause}.")
         if exchange.refused:
-            raise ToolError(f"The call got an error from {self}: {exchange.cause}")
+            raise ServerError(f"The call got an error from {self}: {exchange.cause}")
         raise TimeoutError(f"The call was sent to {self}, and no answer came: {exchange.cause}.")
 
     def _start(

@@ -10,6 +10,7 @@ import pytest
 from harness import ToolError
 from harness.testing import call
 from harness.toolkit import mcp_tools
+from harness.toolkit.mcp_client import ServerError
 from harness.toolkit.schemas import validator
 from substrate import Invalid, Unavailable, connect
 from tests.harness.support import scripted
@@ -103,9 +104,9 @@ async def test_only_a_call_without_an_answer_is_an_unknown_effect(http, tmp_path
         mcp_tools(url=server["url"])
     [charge] = mcp_tools(**server, only=["charge"])
     assert await charge(cents=1) == "Charged 1."
-    with pytest.raises(ToolError, match="declined"):
+    with pytest.raises(ServerError, match="declined"):
         await charge(cents=-1)
-    for status, error in (("429", ToolError), ("504", TimeoutError)):
+    for status, error in (("429", ServerError), ("504", TimeoutError)):
         (tmp_path / "status").write_text(status)
         with pytest.raises(error, match=status):
             await charge(cents=2)
