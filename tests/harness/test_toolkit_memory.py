@@ -3,9 +3,9 @@ from types import SimpleNamespace
 from uuid import uuid4
 
 import pytest
-from harness.guard import PROTECTED_TYPES
 
 from harness import ToolError
+from harness.guard import PROTECTED_TYPES
 from harness.testing import call
 from harness.toolkit import memory_tools
 from substrate import ExpectationFailed, Invalid, Unavailable
