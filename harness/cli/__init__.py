@@ -2,19 +2,22 @@
 
 import click
 
+from harness.cli.branch import fork, rewind
 from harness.cli.execute import resume, start
 from harness.cli.read import list_, show
+from harness.cli.steer import approve, limits, reject, resolve, send, stop
 from substrate.cli import kit
 
 
 @click.group(
-    commands=[start, resume, show, list_],
+    commands=[start, resume, send, fork, rewind, approve, reject, resolve, stop, limits, show, list_],
     epilog=kit.examples(
         'substrate run start billing "Invoice December." --agents agents.py --id dec',
-        "substrate run resume dec --agents agents.py",
         "substrate run show dec",
+        "substrate run approve dec",
+        "substrate run resume dec --agents agents.py",
     ),
 )
 @kit.store_options
 def run() -> None:
-    """Start, resume and inspect agents' runs."""
+    """Start, steer and inspect agents' runs."""

@@ -4,7 +4,7 @@ import json
 
 import click
 
-from harness.cli.shared import agents_option, execute, quiet_option, show_progress, summary
+from harness.cli.shared import agents_option, execute, quiet_option, report, show_progress
 from harness.runs import Runs, new_id
 from substrate import Invalid, Store
 from substrate.cli import kit
@@ -20,6 +20,7 @@ from substrate.cli import kit
 @click.argument("request")
 @click.option("--id", help="The run's name. The same id and request twice is one run.")
 @click.option("--context", metavar="JSON", default="{}", help="An object for the tools. The model cannot change it.")
+@click.option("--budget", metavar="ENTITY", help="A budget that this run shares with others, such as budget/acme.")
 @click.option("--queue", is_flag=True, help="Only queue the run, for a worker.")
 @agents_option
 @quiet_option
@@ -31,6 +32,7 @@ async def start(
     request: str,
     id: str | None,
     context: str,
+    budget: str | None,
     queue: bool,
     agents: str | None,
     quiet: bool,
@@ -46,19 +48,15 @@ async def start(
         raise Invalid(f'--context is not JSON ({error}). Give an object, such as {{"customer": "acme"}}.') from None
     runs = Runs(store, agents, on_record=None if quiet else show_progress)
     if queue:
-        run = await runs.start(agent, request, id=id, context=given, queue=True)
-        if as_json:
-            kit.print_json(run)
-        else:
-            kit.say(run.id)
-            kit.note(summary(run))
+        run = await runs.start(agent, request, id=id, context=given, budget=budget, queue=True)
+        report(run, as_json=as_json, print_id=True)
         return 0
     if id is None:
         id = new_id(agent)
         if agent in runs.agents and not quiet:
             await runs.connect_model()
             kit.note(f"Run {id}")  # shown first, since resuming after a crash needs it
-    return await execute(runs, runs.start(agent, request, id=id, context=given), as_json=as_json)
+    return await execute(runs, runs.start(agent, request, id=id, context=given, budget=budget), as_json=as_json)
 
 
 @click.command(epilog=kit.examples("substrate run resume dec --agents agents.py"))

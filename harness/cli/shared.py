@@ -5,13 +5,26 @@ from collections.abc import Awaitable
 
 import click
 
+from harness.cli.advice import next_step
 from harness.runs import Runs
 from harness.state import Entry
-from harness.status import RESUMABLE_REASONS, Run
+from harness.status import Run
 from substrate.cli import kit
 
 _EXIT_STATUSES = {"succeeded": 0, "waiting": 3, "needs_review": 3}
 _LINE = 100
+# For each kind, a label and the members worth showing.
+_NOTICES = {
+    "checkpoint": ("  waits", ["goal"]),
+    "checkpoint_closed": ("  answer", ["status", "reason"]),
+    "user_message": ("user", ["text"]),
+    "compaction": ("compacted", ["summary"]),
+    "stop_requested": ("stopping", ["reason"]),
+    "limits_raised": ("limits", ["limits"]),
+    "retry_allowed": ("  retry", ["call"]),
+    "forked": ("forked", ["forked_from"]),
+    "rewound": ("rewound", ["turn"]),
+}
 
 agents_option = click.option(
     "--agents", metavar="FILE|MODULE", help="Where the agents are defined. [env: SUBSTRATE_AGENTS]"
@@ -35,6 +48,10 @@ def show_progress(entry: Entry) -> None:
         _line("  timeout", body["tool"])
     elif entry.kind == "model_failure":
         _line("  model", body["error"])
+    elif entry.kind in _NOTICES:
+        label, keys = _NOTICES[entry.kind]
+        known = {**entry.fields, **(body if isinstance(body, dict) else {})}
+        _line(label, ": ".join(kit.show(known[key]) for key in keys if known.get(key) is not None))
 
 
 async def execute(runs: Runs, work: Awaitable[Run], *, as_json: bool) -> int:
@@ -51,26 +68,32 @@ async def execute(runs: Runs, work: Awaitable[Run], *, as_json: bool) -> int:
         run = await work
     finally:
         watcher.cancel()
-    if as_json:
-        kit.print_json(run)
-    else:
-        if run.output:
-            kit.say(run.output)
-        kit.note(summary(run))
+    if run.output and not as_json:
+        kit.say(run.output)
+    report(run, as_json=as_json)
     return _EXIT_STATUSES.get(run.status, 1)
 
 
-def summary(run: Run) -> str:
-    fields = run.fields
+def report(run: Run, *, as_json: bool, print_id: bool = False) -> None:
+    """The snapshot, or else where the run stands and what to type next, on standard error."""
+    if as_json:
+        kit.print_json(run)
+        return
+    if print_id:
+        kit.say(run.id)
+    get = run.fields.get
     reason = "" if run.reason in (None, "completed") else f" ({run.reason})"
-    parts = [f"Run {run.id}: {run.status}{reason}. Turns: {fields.get('turns')}. Tokens: {fields.get('tokens')}."]
-    if fields.get("detail"):
-        parts.append(fields["detail"])
-    if run.status == "queued":
-        parts.append("`substrate worker` or `substrate run resume` will take it from here.")
-    elif run.reason in RESUMABLE_REASONS:
-        parts.append("Once that is mended, `substrate run resume` continues it.")
-    return "\n".join(map(kit.plain, parts))
+    used = f"Turns: {get('turns')}. Tokens: {get('tokens')}. Cost: {dollars(get('microdollars'))}."
+    for line in filter(None, [f"Run {run.id}: {run.status}{reason}. {used}", get("detail"), next_step(run)]):
+        kit.note(kit.plain(line))
+
+
+def dollars(microdollars: object) -> str:
+    """Cents, and as many more digits as are needed: one turn often costs less than a cent."""
+    if not isinstance(microdollars, int | float):
+        return "?"
+    exact = f"${microdollars / 1e6:,.6f}"
+    return exact[:-4] + exact[-4:].rstrip("0")
 
 
 def _line(label: str, text: str) -> None:

@@ -1,0 +1,55 @@
+"""The next command to type for a run, quoted so that a shell reads its id as text."""
+
+import shlex
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from harness.status import RESUMABLE_REASONS, Run
+
+_LIMIT_FLAGS = {
+    "turn_limit": "--turns",
+    "token_limit": "--tokens",
+    "output_limit": "--output-tokens",
+    "time_limit": "--active-seconds",
+    "money_limit": "--dollars",
+}
+
+
+def command(verb: str, id: str, options: str = "") -> str:
+    words = [options, "--", shlex.quote(id)] if id.startswith("-") else [shlex.quote(id), options]
+    return f"`substrate run {verb} {' '.join(filter(None, words))}`"
+
+
+def carry_on(id: str) -> str:
+    return f"`substrate worker` or {command('resume', id)} will take it from here."
+
+
+def abandoned(run: Run) -> bool:
+    return run.status == "running" and run.available_at is not None and run.available_at < datetime.now(UTC)
+
+
+def next_step(run: Run, undecided: Sequence[str] | None = None) -> str | None:
+    """None if the run needs nothing from a person. `undecided` is the steps left to approve, if they were read."""
+    id = run.id
+    if run.status == "queued" or abandoned(run):
+        return carry_on(id)
+    if undecided:
+        step = f"--step {shlex.quote(undecided[0])}"
+        return f"Decide with {command('approve', id, step)} or {command('reject', id, step + ' --reason TEXT')}."
+    if run.reason == "approval" and undecided is None:
+        return f"Read the request with {command('show', id)}, then {command('approve', id)} or {command('reject', id)}."
+    if run.reason == "approval":
+        return carry_on(id)
+    if run.status == "waiting":
+        return f"Once what it waits for has arrived, {carry_on(id)}"
+    if run.reason == "effect_unknown":
+        happened, did_not = command("resolve", id, "--result TEXT"), command("resolve", id, "--retry")
+        return f"Find out whether the call took effect. If it did: {happened}. If not: {did_not}."
+    if run.reason in _LIMIT_FLAGS:
+        return f"To go on, raise the limit: {command('limits', id, _LIMIT_FLAGS[run.reason] + ' N')}."
+    if run.reason == "budget_exhausted":
+        budget = shlex.quote(str(run.fields.get("budget")))
+        return f"To go on: `substrate observe {budget} limit_microdollars=N`, then {command('resume', id)}."
+    if run.reason in RESUMABLE_REASONS:
+        return f"Once that is mended, {command('resume', id)} continues it."
+    return None

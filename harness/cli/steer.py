@@ -1,0 +1,122 @@
+"""The commands that record a person's word about a run. They execute nothing, so they need no agents and no key."""
+
+from typing import Any
+
+import click
+
+from harness import Checkpoint
+from harness.cli.advice import carry_on, command
+from harness.cli.read import undecided
+from harness.cli.shared import report
+from harness.runs import Runs
+from substrate import Store
+from substrate.cli import kit
+
+_step_option = click.option("--step", metavar="STEP", help="The step or call id. Needed if several are waiting.")
+
+
+@click.command(epilog=kit.examples('substrate run send dec "Now January."', "substrate run resume dec"))
+@click.argument("id")
+@click.argument("text")
+@click.option("--idempotency-key", metavar="KEY", help="Makes the command safe to repeat: one key is one message.")
+@kit.json_option
+@kit.with_store()
+async def send(store: Store, id: str, text: str, idempotency_key: str | None, as_json: bool) -> None:
+    """Queue a user message for a run.
+
+    The run reads it before its next turn. A finished run is reopened.
+    """
+    runs = Runs(store)
+    await runs.send(id, text, idempotency_key=idempotency_key)
+    run = await runs.get(id)
+    if as_json:
+        kit.print_json(run)
+    else:
+        kit.note(f"Message queued. {carry_on(id) if run.finished else 'The run reads it before its next turn.'}")
+
+
+@click.command(epilog=kit.examples("substrate run show dec    # read the request first", "substrate run approve dec"))
+@click.argument("id")
+@_step_option
+@click.option("--note", metavar="TEXT", help="Recorded with the approval.")
+@kit.json_option
+@kit.with_store()
+async def approve(store: Store, id: str, step: str | None, note: str | None, as_json: bool) -> None:
+    """Approve a waiting step. Executes nothing."""
+    runs = Runs(store)
+    await _report_decision(runs, "Approved", await runs.approve(id, step=step, note=note), as_json)
+
+
+@click.command(epilog=kit.examples('substrate run reject dec --reason "The amount is wrong."'))
+@click.argument("id")
+@_step_option
+@click.option("--reason", metavar="TEXT", help="One line. It is recorded, and the model reads it.")
+@kit.json_option
+@kit.with_store()
+async def reject(store: Store, id: str, step: str | None, reason: str | None, as_json: bool) -> None:
+    """Reject a waiting step. Executes nothing."""
+    runs = Runs(store)
+    await _report_decision(runs, "Rejected", await runs.reject(id, step=step, reason=reason), as_json)
+
+
+@click.command(
+    epilog=kit.examples(
+        'substrate run resolve dec --result "Sent as invoice 1042."', "substrate run resolve dec --retry"
+    )
+)
+@click.argument("id")
+@click.option("--result", metavar="TEXT", help="The call took effect. The model reads TEXT as its result.")
+@click.option("--retry", is_flag=True, help="The call did not take effect, so it may run again.")
+@click.option("--call", metavar="ID", help="The call that you checked. Another call in doubt is left alone.")
+@kit.json_option
+@kit.with_store()
+async def resolve(store: Store, id: str, result: str | None, retry: bool, call: str | None, as_json: bool) -> None:
+    """Record what became of a call in doubt. Executes nothing."""
+    if retry == (result is not None):
+        raise click.UsageError("Give either --result TEXT, if the call took effect, or --retry, if it did not.")
+    report(await Runs(store).resolve(id, result=result, retry=retry, call=call), as_json=as_json)
+
+
+@click.command(epilog=kit.examples('substrate run stop dec --reason "Wrong customer."'))
+@click.argument("id")
+@click.option("--reason", metavar="TEXT", help="Recorded with the request.")
+@kit.json_option
+@kit.with_store()
+async def stop(store: Store, id: str, reason: str | None, as_json: bool) -> None:
+    """Stop a run, wherever it is executing.
+
+    No new effect starts. The command returns once the run has stopped.
+    """
+    report(await Runs(store).stop(id, reason=reason), as_json=as_json)
+
+
+@click.command(epilog=kit.examples("substrate run limits dec --turns 80 --dollars 5"))
+@click.argument("id")
+@click.option("--turns", type=int, metavar="N", help="Model turns in all.")
+@click.option("--tokens", type=int, metavar="N", help="Tokens in all: input, cached and output.")
+@click.option("--output-tokens", type=int, metavar="N", help="Output tokens in one reply.")
+@click.option("--active-seconds", type=float, metavar="S", help="Time spent executing. Waiting does not count.")
+@click.option("--dollars", type=float, metavar="D", help="The cost of all model calls.")
+@kit.json_option
+@kit.with_store()
+async def limits(store: Store, id: str, as_json: bool, **given: Any) -> None:
+    """Raise a run's limits. Executes nothing.
+
+    Each value is the new total. A run that failed on a limit is queued again.
+    """
+    raised = {name: value for name, value in given.items() if value is not None}
+    if not raised:
+        raise click.UsageError(f"Name a limit to raise, such as --turns 80. {command('show', id)} lists them.")
+    report(await Runs(store).raise_limits(id, **raised), as_json=as_json)
+
+
+async def _report_decision(runs: Runs, word: str, checkpoint: Checkpoint, as_json: bool) -> None:
+    if as_json:
+        kit.print_json(checkpoint)
+        return
+    id = checkpoint.run
+    kit.note(kit.plain(f"{word} step {checkpoint.step} of run {id}: {checkpoint.goal}"))
+    if left := await undecided(runs, id):
+        kit.note(f"Still to decide: {', '.join(kit.plain(each.step) for each in left)}. See {command('show', id)}.")
+    elif checkpoint.status == "open":
+        kit.note(carry_on(id))
