@@ -1,6 +1,22 @@
 """Reacts to the store's signals: the kit that makes sure none is lost, and the consumers built on it."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from consumers.consumer import Consumer
 from consumers.retries import TryLater
 
-__all__ = ["Consumer", "TryLater"]
+if TYPE_CHECKING:
+    from consumers.second_try import AnotherWay, SecondTry
+    from consumers.worker import Worker
+
+__all__ = ["AnotherWay", "Consumer", "SecondTry", "TryLater", "Worker"]
+
+# These load the harness, which a plain consumer does not need.
+_LAZY = {"AnotherWay": "second_try", "SecondTry": "second_try", "Worker": "worker"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -1,23 +1,34 @@
-"""The worker: executes queued runs, and takes over those whose lease has expired.
+"""The worker: executes the runs that are due, wakes parked ones, and passes a stop down to a run's descendants.
 
-It lists the unfinished runs once and then only follows signals. Its timers are set to the expiry of each lease, so an
-idle worker asks the store nothing. It saves no cursor: the snapshots say all that is left to do.
+It lists the unfinished runs and unread messages once and then only follows signals. Its timers are set to each lease's
+expiry and each wait's deadline, so an idle worker asks the store nothing. It saves no cursor: the snapshots say all
+that is left to do. A signal only makes it look at a run; whether anything is due is for the harness to say.
 """
 
 import asyncio
 import contextlib
 import logging
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from harness import AgentMismatch, LeaseLost, Runs
+from consumers.cascade import Cascade, listed
+from consumers.retries import backoff
+from consumers.wakeups import Wakeups
+from harness import AgentMismatch, LeaseLost, Run, Runs
 from substrate import Event, Invalid, NotFound, Unavailable
 
 RETRY_SECONDS = 5
+_MOST_RETRY_SECONDS = 300
+_MOST_MISFITS = 1000
+_UNFINISHED = ["queued", "running", "waiting", "needs_review"]
+_WORTH_A_LOOK = frozenset({"status", "stop", "waiting_on", "wake_at"})
 
 log = logging.getLogger(__name__)
 
 
 class Worker:
+    """Executes at most `concurrency` runs at a time. A parked run takes no slot."""
+
     def __init__(self, runs: Runs, *, concurrency: int = 4, drain_seconds: float = 25) -> None:
         if concurrency < 1 or not drain_seconds >= 0:
             raise Invalid("A worker needs a concurrency of 1 or more, and drain_seconds of 0 or more.")
@@ -25,6 +36,9 @@ class Worker:
         self._ready: dict[str, None] = {}  # runs to look at, in order of arrival
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._busy: dict[str, asyncio.Task[None]] = {}
+        self._retries: dict[str, Iterator[float]] = {}
+        self._misfits: set[str] = set()
+        self._wakeups, self._cascade = Wakeups(runs.store), Cascade(runs)
         self._stopping = False
 
     async def run(self, stop: asyncio.Event | None = None) -> None:
@@ -49,6 +63,7 @@ class Worker:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+            await self._cascade.close()
             for timer in self._timers.values():
                 timer.cancel()
 
@@ -58,29 +73,36 @@ class Worker:
             try:
                 # The position comes first, so that nothing falls between the list and the signals.
                 position = (await store.info()).position
-                await self._list_unfinished()
-                async with contextlib.aclosing(store.follow(after=position, types=["run"])) as events:
-                    async for event in events:
-                        self._notice(event)
+                await self._catch_up()
+                await self._wakeups.follow(position, self._notice)
             except Unavailable as error:
                 log.warning("The store is away; trying again in %d s: %s", RETRY_SECONDS, error)
             await asyncio.sleep(RETRY_SECONDS)
 
-    async def _list_unfinished(self) -> None:
-        where, after = {"status": {"$in": ["queued", "running"]}}, None
-        while True:
-            page = await self._runs.store.list("run", where=where, order="$updated", after=after)
-            for snapshot in page.items:
-                self._look_at(snapshot.entity.partition("/")[2])
-            if (after := page.next) is None:
-                return
+    async def _catch_up(self) -> None:
+        async for snapshot in listed(self._runs.store, "run", {"status": {"$in": _UNFINISHED}}):
+            run = Run.of(snapshot)
+            if run.fields.get("parent"):
+                self._cascade.check(run.id)
+            self._look_at(run.id)
+        async for inbox in listed(self._runs.store, "message", {"unread": True}):
+            self._look_at(inbox.entity.partition("/")[2])
 
     def _notice(self, event: Event) -> None:
-        if expiry := event.fields.get("lease_expires_at"):
+        for id in self._wakeups.woken_by(event):
+            self._look_at(id)
+        if event.entity_type == "message" and event.fields.get("unread") is not False:
+            self._look_at(event.entity_id)
+        elif event.entity_type == "run":
+            self._cascade.notice(event)
+            self._notice_run(event)
+
+    def _notice_run(self, event: Event) -> None:
+        if (expiry := event.fields.get("lease_expires_at")) and not event.fields.get("stop"):
             with contextlib.suppress(TypeError, ValueError):
                 self._look_in(event.entity_id, _seconds_until(datetime.fromisoformat(expiry)))
                 return
-        if "status" in event.changed or event.op != "observe":
+        if event.op != "observe" or not _WORTH_A_LOOK.isdisjoint(event.changed):
             self._look_at(event.entity_id)
 
     def _look_in(self, id: str, seconds: float) -> None:
@@ -105,30 +127,53 @@ class Worker:
             self._busy[id] = asyncio.create_task(self._attend(id))
 
     async def _attend(self, id: str) -> None:
+        waits = self._retries.pop(id, None)
         try:
             await self._execute_if_due(id)
         except NotFound:
-            pass
-        except (AgentMismatch, LeaseLost) as error:
+            self._wakeups.watch(id, ())
+        except LeaseLost as error:
             log.warning("%s", error)
         except Exception as error:
-            log.error("Run %s was interrupted: %s", id, error, exc_info=not isinstance(error, Unavailable))
-            self._look_in(id, RETRY_SECONDS)
+            away = isinstance(error, Unavailable)
+            log.error("Run %s was interrupted: %s", id, error, exc_info=not away and waits is None)
+            self._retries[id] = waits = waits or backoff(RETRY_SECONDS, _MOST_RETRY_SECONDS)
+            self._look_in(id, RETRY_SECONDS if away else next(waits))
         finally:
             del self._busy[id]
             self._fill_slots()
 
     async def _execute_if_due(self, id: str) -> None:
-        run = await self._runs.get(id)
-        if run.available_at is None:
+        try:
+            run = await self._runs.get(id)
+        except Invalid:
+            return  # no run can have this id, so trying again will not help
+        if await self._cascade.cause(run):
+            self._cascade.check(id)
+            self._look_in(id, RETRY_SECONDS)  # the ancestor may be reopened before the stop is written
             return
-        if (seconds := _seconds_until(run.available_at)) > 0:
+        # The watch and the timer are set before the harness looks, so that nothing falls between them.
+        ours = str(run.fields.get("agent")) in self._runs.agents
+        self._wakeups.watch(id, run.waiting_on if ours and not run.finished else ())
+        if run.available_at and (seconds := _seconds_until(run.available_at)) > 0:
             self._look_in(id, seconds)
+        try:
+            halted = None if self._stopping else await self._runs.pick_up(run)
+        except AgentMismatch as error:
+            self._leave(run, error)
             return
-        log.info("Run %s %s", id, "is queued" if run.status == "queued" else "has an expired lease")
-        # If another worker is first, its write is the signal that sets the next timer.
-        if halted := await self._runs.pick_up(run):
-            log.info("Run %s: %s (%s) at turn %s", id, halted.status, halted.reason, halted.fields["turns"])
+        if halted:
+            log.info("Run %s: %s (%s) at turn %s", id, halted.status, halted.reason, halted.fields.get("turns"))
+        elif not run.is_held and (await self._runs.get(id)).version != run.version:
+            self._look_at(id)  # any write at all keeps the lease from being taken, even one that is no signal here
+
+    def _leave(self, run: Run, error: AgentMismatch) -> None:
+        """Nothing but a change to the run brings it back, and each agent is reported once."""
+        self._wakeups.watch(run.id, ())
+        agent = str(run.fields.get("agent"))
+        if agent not in self._misfits and len(self._misfits) < _MOST_MISFITS:
+            self._misfits.add(agent)
+            log.warning("%s It is left for another worker, as are any more like it.", error)
 
 
 def _seconds_until(moment: datetime) -> float:

@@ -20,6 +20,6 @@ from substrate.cli import kit
 )
 @kit.with_store(create=True)
 async def worker(store: Store, agents: str | None, concurrency: int, drain_seconds: float) -> None:
-    """Execute queued runs, and take over those whose process has died."""
+    """Execute queued runs, wake parked ones, and take over those whose process has died."""
     kit.setup_logging()
     await Worker(Runs(store, agents), concurrency=concurrency, drain_seconds=drain_seconds).run(kit.stop_event())

@@ -1,13 +1,14 @@
 import asyncio
 import contextlib
 from collections import Counter
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from consumers.worker import Worker
+from consumers import Worker
 from harness import Agent, Runs, ToolContext, tool
 from harness.testing import ScriptedModel, call
-from tests.harness.support import Crash, Doomed, agent, bodies, fields, scripted
+from tests.harness.support import agent, bodies, fields, scripted
 from tests.support.waiting import until
 
 
@@ -53,17 +54,18 @@ async def test_an_expired_lease_is_taken_over_without_polling(store):
             asked[name] += 1
             return getattr(store, name)
 
-    with pytest.raises(Crash):
-        await scripted(Doomed(store, 1, True), [], "Done.", lease_seconds=1).start("clerk", "Go.", id="r")
+    await scripted(store, [], "Done.").start("clerk", "Go.", id="r", queue=True)
+    expiry = (datetime.now(UTC) + timedelta(seconds=1)).isoformat()
+    await store.observe("run/r", {"status": "running", "lease": "of the dead", "lease_expires_at": expiry})
     async with working(scripted(Counting(), [], "Done.")):
         assert (await Runs(store).wait("r")).status == "succeeded"
 
-    assert asked["list"] == 1 and asked["get"] <= 6
+    assert asked["list"] == 2 and asked["get"] <= 12
     assert len(await bodies(store, "taken_over")) == 1
 
 
 async def test_a_worker_leaves_alone_what_it_cannot_execute(local):
-    other = await Runs(local, [Agent(name="other", model="m")]).start("other", "Go.", queue=True)
+    other = await Runs(local, [Agent(name="other", model="claude-sonnet-5-6")]).start("other", "Go.", queue=True)
     await local.observe("run/not-a-run", {"status": "queued"})
     runs = scripted(local, [], "Done.")
     async with working(runs, concurrency=1):
@@ -91,7 +93,9 @@ async def test_a_drain_lets_the_step_finish_or_says_that_it_was_cut(local, finis
 
 
 async def test_sigterm_hands_a_run_back_and_exits_cleanly(processes, local, tmp_path):
-    (tmp_path / "agents.py").write_text("from harness import Agent\nclerk = Agent(name='clerk', model='claude-x')")
+    (tmp_path / "agents.py").write_text(
+        "from harness import Agent\nclerk = Agent(name='clerk', model='claude-sonnet-5-6')"
+    )
     await Runs(local, [agent()]).start("clerk", "Go.", id="r", queue=True)
     with ScriptedModel("Done.").serve() as server:
         server.hold(1)
