@@ -61,7 +61,9 @@ async def test_a_passing_failure_is_recorded_and_retried(local, serve, send, sen
     failures = await bodies(local, "model_failure")
     assert [bool(body["usage"]) for body in failures] == [isinstance(how, str)] * 2
     usages = [body["usage"] for body in failures + await bodies(local, "model_turn")]
-    assert run.fields["tokens"] == sum(each.get("input_tokens", 0) + each.get("output_tokens", 0) for each in usages)
+    assert run.fields["tokens"] == sum(
+        n or 0 for each in usages for name, n in each.items() if name.endswith("_tokens")
+    )
 
 
 @pytest.mark.parametrize(("status", "attempts", "reason"), [(401, 1, "model_rejected"), (500, 5, "model_unavailable")])

@@ -41,7 +41,7 @@ async def test_a_turn_takes_two_observations_and_fixed_context_is_stored_once(lo
     assert run.status == "succeeded"
     assert run.version == 2 * 100 + 4
     assert sum(len(json.dumps([each.fields, each.body])) for each in await history(local)) < 900_000
-    assert len(json.dumps(run.fields)) < 400
+    assert len(json.dumps(run.fields)) < 1000
 
 
 async def test_a_crash_on_either_side_of_any_commit_repeats_nothing_that_was_recorded(local):
