@@ -4,15 +4,7 @@ import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from harness.status import RESUMABLE_REASONS, Run
-
-_LIMIT_FLAGS = {
-    "turn_limit": "--turns",
-    "token_limit": "--tokens",
-    "output_limit": "--output-tokens",
-    "time_limit": "--active-seconds",
-    "money_limit": "--dollars",
-}
+from harness.status import LIMIT_REASONS, RESUMABLE_REASONS, Run
 
 
 def command(verb: str, id: str, options: str = "") -> str:
@@ -28,7 +20,7 @@ def abandoned(run: Run) -> bool:
     return run.status == "running" and run.available_at is not None and run.available_at < datetime.now(UTC)
 
 
-def next_step(run: Run, undecided: Sequence[str] | None = None) -> str | None:
+def next_step(run: Run, undecided: Sequence[str] | None = None, doubted: Sequence[str] = ()) -> str | None:
     """None if the run needs nothing from a person. `undecided` is the steps left to approve, if they were read."""
     id = run.id
     if run.status == "queued" or abandoned(run):
@@ -43,10 +35,13 @@ def next_step(run: Run, undecided: Sequence[str] | None = None) -> str | None:
     if run.status == "waiting":
         return f"Once what it waits for has arrived, {carry_on(id)}"
     if run.reason == "effect_unknown":
-        happened, did_not = command("resolve", id, "--result TEXT"), command("resolve", id, "--retry")
+        which = f"--call {shlex.quote(doubted[0])} " if len(doubted) > 1 else ""
+        happened, did_not = command("resolve", id, f"{which}--result TEXT"), command("resolve", id, f"{which}--retry")
         return f"Find out whether the call took effect. If it did: {happened}. If not: {did_not}."
-    if run.reason in _LIMIT_FLAGS:
-        return f"To go on, raise the limit: {command('limits', id, _LIMIT_FLAGS[run.reason] + ' N')}."
+    if limit := LIMIT_REASONS.get(run.reason or ""):
+        return f"To go on, raise the limit: {command('limits', id, '--' + limit.replace('_', '-') + ' N')}."
+    if run.reason == "output_limit":
+        return f"To go on: {command('limits', id, '--output-tokens N')}, then {command('send', id, 'TEXT')}."
     if run.reason == "budget_exhausted":
         budget = shlex.quote(str(run.fields.get("budget")))
         return f"To go on: `substrate observe {budget} limit_microdollars=N`, then {command('resume', id)}."

@@ -2,19 +2,24 @@
 
 import os
 import typing
-from datetime import UTC, datetime
 from typing import Any
 
 import click
 
-from harness import Checkpoint
-from harness.cli.advice import abandoned, next_step
+from harness import evidence, inbox
+from harness.checkpoints import Answer, Checkpoint
+from harness.cli.advice import abandoned, carry_on, next_step
 from harness.cli.shared import agents_option, dollars
-from harness.journal import read_setup
+from harness.journal import read_setup, replay
 from harness.runs import Runs
+from harness.setup import Setup
 from harness.status import Run, Status
 from substrate import NotFound, Store, SubstrateError
 from substrate.cli import kit
+
+Steps = list[tuple[Checkpoint, Answer | None]]
+
+_ANSWERS = {("continued", True): "approved", ("continued", False): "arrived"}
 
 
 @click.command(epilog=kit.examples("substrate run show dec", "substrate history run/dec    # every turn and result"))
@@ -29,22 +34,24 @@ async def show(store: Store, id: str, agents: str | None, as_json: bool) -> None
     if as_json:
         kit.print_json(run)
         return
-    kit.print_pairs(await _overview(store, run))
+    setup = await read_setup(store, run.entity)
+    kit.print_pairs(await _overview(store, run, setup))
     if run.output:
         kit.say(f"\n{run.output}")
-    checkpoints = [each async for each in kit.paged(runs.checkpoints, id)]
-    answers = [await _answer(store, each) for each in checkpoints]
-    for checkpoint, answer in zip(checkpoints, answers, strict=True):
-        await _print_checkpoint(store, checkpoint, answer)
-    if run.reason == "effect_unknown":
-        await _print_in_doubt(store, run)
-    answered = run.status == "waiting" and any(answers)
-    if run.status == "queued" or abandoned(run) or answered:
-        agent = kit.show(run.fields["agent"])
-        kit.say(f"\nThis run is waiting for a worker that has the agent {agent} and matching tools.")
+    steps = await open_steps(runs, id)
+    for checkpoint, answer in steps:
+        await _print_checkpoint(store, checkpoint, answer, setup)
+    doubted = await _print_in_doubt(store, run, setup) if run.reason == "effect_unknown" else []
+    answered = run.status == "waiting" and any(answer for _, answer in steps)
+    reopened = run.finished and await inbox.unread(store, id, run.fields["messages_read"])
+    advice = next_step(run, undecided(steps), doubted)
+    if run.status == "queued" or abandoned(run) or answered or reopened:
+        start = "This run has an unread message, and" if reopened else "This run"
+        kit.say(f"\n{start} is waiting for a worker that has the agent {kit.plain(setup.agent)} and matching tools.")
         if agents or os.environ.get("SUBSTRATE_AGENTS"):
             kit.say(kit.plain(await _fit(runs, id)))
-    if advice := next_step(run, [each.step for each in await undecided(runs, id)]):
+        advice = advice or carry_on(id)
+    if advice:
         kit.say(f"\n{kit.plain(advice)}")
 
 
@@ -66,21 +73,17 @@ async def list_(store: Store, as_json: bool, **options: Any) -> None:
     )
 
 
-async def undecided(runs: Runs, id: str) -> list[Checkpoint]:
-    """The run's steps that a person can still approve or reject."""
-    asking = [each async for each in kit.paged(runs.checkpoints, id) if each.condition.get("approval")]
-    return [each for each in asking if await _answer(runs.store, each) is None]
+async def open_steps(runs: Runs, id: str) -> Steps:
+    """The run's open checkpoints, each with the answer that has arrived but has not been acted on, if any."""
+    return [(each, await evidence.consult(runs.store, each)) async for each in kit.paged(runs.checkpoints, id)]
 
 
-async def _answer(store: Store, checkpoint: Checkpoint) -> str | None:
-    """What has settled an open checkpoint, though no process has acted on it yet."""
-    if decision := await _fields(store, f"approval/{checkpoint.run}/{checkpoint.step}"):
-        return "approved" if decision.get("approved") else "rejected"
-    return "expired" if datetime.fromisoformat(str(checkpoint.expires_at)) <= datetime.now(UTC) else None
+def undecided(steps: Steps) -> list[str]:
+    return [checkpoint.step for checkpoint, answer in steps if checkpoint.is_approval and answer is None]
 
 
-async def _overview(store: Store, run: Run) -> dict[str, Any]:
-    setup, fields = await read_setup(store, run.entity), run.fields
+async def _overview(store: Store, run: Run, setup: Setup) -> dict[str, Any]:
+    fields = run.fields
     limits, source = fields["limits"], fields.get("forked_from")
     most = "no limit" if limits.get("dollars") is None else dollars(limits["dollars"] * 1e6)
     return {
@@ -95,6 +98,7 @@ async def _overview(store: Store, run: Run) -> dict[str, Any]:
         "status": _status(run),
         "reason": run.reason,
         "detail": fields.get("detail"),
+        "stopping": fields.get("stop"),
         "turns": f"{fields['turns']:,} of {limits['turns']:,}",
         "tokens": f"{fields['tokens']:,} of {limits['tokens']:,} ({limits['output_tokens']:,} output tokens a reply)",
         "active": f"{fields['active_seconds']:,.1f} of {limits['active_seconds']:,g} seconds",
@@ -111,34 +115,33 @@ async def _budget(store: Store, entity: str) -> str:
     return f"{entity}: {dollars(fields.get('spent_microdollars', 0))} of {dollars(fields.get('limit_microdollars'))}"
 
 
-async def _print_checkpoint(store: Store, checkpoint: Checkpoint, answer: str | None) -> None:
-    opened = (await store.history(f"checkpoint/{checkpoint.run}/{checkpoint.step}", limit=1)).items[0]
-    terms = {name: term for name, term in checkpoint.condition.items() if term not in (None, [], {})}
+async def _print_checkpoint(store: Store, checkpoint: Checkpoint, answer: Answer | None, setup: Setup) -> None:
+    request = (await store.history(checkpoint.entity, limit=1)).items[0].body
+    terms = filter(None, [checkpoint.evidence, checkpoint.condition])
+    word = answer and _ANSWERS.get((answer.status, checkpoint.is_approval), answer.status)
     kit.say()
     kit.print_pairs(
         {
             "step": checkpoint.step,
             "goal": checkpoint.goal,
-            "waits for": "an approval" if terms.get("approval") else terms or "its deadline",
-            "answer": answer,
+            "waits for": "an approval" if checkpoint.is_approval else " ".join(map(kit.show, terms)) or "its deadline",
+            "answer": answer and ": ".join(filter(None, [word, answer.reason])),
             "expires": checkpoint.expires_at,
+            "tool": request["tool"],
+            "input": request["input"],
+            "context": setup.context,
             "inputs hash": checkpoint.inputs_hash,
-            **opened.body,
         }
     )
 
 
-async def _print_in_doubt(store: Store, run: Run) -> None:
-    calls = {
-        block["id"]: block
-        async for fact in kit.paged(store.history, run.entity)
-        if fact.kind == "model_turn"
-        for block in fact.body["content"]
-        if block["type"] == "tool_use" and block["id"] in run.fields["in_flight"]
-    }
-    for id, call in calls.items():
+async def _print_in_doubt(store: Store, run: Run, setup: Setup) -> list[str]:
+    state = await replay(store, run.entity, setup)
+    calls = [call for call in state.open_calls if state.is_in_doubt(call)]
+    for call in calls:
         kit.say()
-        kit.print_pairs({"call in doubt": id, "tool": call["name"], "input": call["input"]})
+        kit.print_pairs({"call in doubt": call.id, "tool": call.name, "input": call.input})
+    return [call.id for call in calls]
 
 
 async def _fit(runs: Runs, id: str) -> str:

@@ -6,7 +6,7 @@ import click
 
 from harness import Checkpoint
 from harness.cli.advice import carry_on, command
-from harness.cli.read import undecided
+from harness.cli.read import open_steps, undecided
 from harness.cli.shared import report
 from harness.runs import Runs
 from substrate import Store
@@ -60,9 +60,7 @@ async def reject(store: Store, id: str, step: str | None, reason: str | None, as
 
 
 @click.command(
-    epilog=kit.examples(
-        'substrate run resolve dec --result "Sent as invoice 1042."', "substrate run resolve dec --retry"
-    )
+    epilog=kit.examples('substrate run resolve dec --result "Sent as no. 1042."', "substrate run resolve dec --retry")
 )
 @click.argument("id")
 @click.option("--result", metavar="TEXT", help="The call took effect. The model reads TEXT as its result.")
@@ -102,7 +100,7 @@ async def stop(store: Store, id: str, reason: str | None, as_json: bool) -> None
 async def limits(store: Store, id: str, as_json: bool, **given: Any) -> None:
     """Raise a run's limits. Executes nothing.
 
-    Each value is the new total. A run that failed on a limit is queued again.
+    Each value is the new total. A run that failed for lack of turns, tokens, time or dollars is queued again.
     """
     raised = {name: value for name, value in given.items() if value is not None}
     if not raised:
@@ -115,8 +113,8 @@ async def _report_decision(runs: Runs, word: str, checkpoint: Checkpoint, as_jso
         kit.print_json(checkpoint)
         return
     id = checkpoint.run
-    kit.note(kit.plain(f"{word} step {checkpoint.step} of run {id}: {checkpoint.goal}"))
-    if left := await undecided(runs, id):
-        kit.note(f"Still to decide: {', '.join(kit.plain(each.step) for each in left)}. See {command('show', id)}.")
+    kit.note(kit.plain(f"{word} step {checkpoint.step} of run {id}: {checkpoint.tool}."))
+    if left := undecided(await open_steps(runs, id)):
+        kit.note(f"Still to decide: {', '.join(left)}. See {command('show', id)}.")
     elif checkpoint.status == "open":
         kit.note(carry_on(id))
