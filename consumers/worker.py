@@ -8,6 +8,7 @@ that is left to do. A signal only makes it look at a run; whether anything is du
 import asyncio
 import contextlib
 import logging
+import weakref
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -24,6 +25,9 @@ _UNFINISHED = ["queued", "running", "waiting", "needs_review"]
 _WORTH_A_LOOK = frozenset({"status", "stop", "waiting_on", "wake_at"})
 
 log = logging.getLogger(__name__)
+
+# Draining is for good: a second worker on these would take each run and hand it back, for ever.
+_drained: weakref.WeakSet[Runs] = weakref.WeakSet()
 
 
 class Worker:
@@ -43,6 +47,8 @@ class Worker:
 
     async def run(self, stop: asyncio.Event | None = None) -> None:
         """Work until `stop` is set, then drain. Fails at once if the agents or the model's key are missing."""
+        if self._stopping or self._runs in _drained:
+            raise Invalid("A worker has already stopped on this Runs object. Make a new Runs and a new Worker.")
         agents = ", ".join(self._runs.agents)
         await self._runs.connect_model()
         log.info("Worker ready for %s, %d at a time", agents, self._concurrency)
@@ -52,6 +58,7 @@ class Worker:
             await asyncio.wait([watching, stopped], return_when=asyncio.FIRST_COMPLETED)
             self._stopping = True
             self._runs.drain()
+            _drained.add(self._runs)
             if self._busy:
                 log.info("Draining: up to %g s for the steps under way", self._drain_seconds)
                 await asyncio.wait(self._busy.values(), timeout=self._drain_seconds)

@@ -134,7 +134,7 @@ async def test_a_child_that_someone_reopens_is_not_stopped_again(local):
         await asyncio.sleep(0.2)
     assert (await runs.get(child.id)).status == "stopped"
     await runs.rewind(child.id, turn=0, message="Again.", queue=True)
-    async with working(runs):
+    async with working(lineage(local)):
         await reaches(local, child.id, "succeeded")
 
 

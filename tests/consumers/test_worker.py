@@ -8,6 +8,7 @@ import pytest
 from consumers import Worker
 from harness import Agent, Runs, ToolContext, tool
 from harness.testing import ScriptedModel, call
+from substrate import Invalid
 from tests.harness.support import agent, bodies, fields, scripted
 from tests.support.waiting import until
 
@@ -90,6 +91,8 @@ async def test_a_drain_lets_the_step_finish_or_says_that_it_was_cut(local, finis
     left = await fields(local)
     assert (left["status"], left["lease"], left["turns"]) == (status, None, 1)
     assert len(await bodies(local, "tool_result")) == finishes
+    with pytest.raises(Invalid, match="Make a new Runs"):
+        await Worker(runs).run()
 
 
 async def test_sigterm_hands_a_run_back_and_exits_cleanly(processes, local, tmp_path):
