@@ -20,6 +20,7 @@ _ID_BYTES, _SIGNATURE_BYTES = 9, 16
 _TOKEN = re.compile(r"[a-z2-7]{40}")  # base 32: mail programs drop a final - or _ from a link
 _URL = re.compile(r"https?://[\w.:\[\]-]{1,200}(/[\w./~%-]{0,200})?", re.ASCII)
 _SHORTEST_SECRET = 32
+_RECIPIENT_CHARACTERS = 100
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,8 @@ class Links:
 
     async def issue(self, checkpoint: str, to: str) -> Link | None:
         """The link for `checkpoint/<run>/<step>` and this recipient, the same each time. None if it needs no answer."""
+        if not (0 < len(to) <= _RECIPIENT_CHARACTERS and to.isprintable() and to == " ".join(to.split())):
+            raise Invalid(f"Name the recipient in one line of up to {_RECIPIENT_CHARACTERS} characters, single-spaced.")
         step = await read_step(self.store, checkpoint)
         if step is None or step.state != "open":
             return None

@@ -9,7 +9,7 @@ from starlette.responses import HTMLResponse
 
 from consumers.approvals.links import Link, Step
 
-REASON_CHARACTERS = 200
+REASON_CHARACTERS = 175  # with the recipient, it fits the 300 that a decision keeps
 
 _STYLE = (
     ":root{color-scheme:light dark}"

@@ -19,11 +19,6 @@ _NOTICES = {
     "checkpoint_closed": ("  answer", ["status", "reason"]),
     "user_message": ("user", ["text"]),
     "compaction": ("compacted", ["text"]),
-    "stop_requested": ("stopping", ["stop"]),
-    "limits_raised": ("limits", ["limits"]),
-    "retry_allowed": ("  retry", ["call"]),
-    "forked": ("forked", ["forked_from"]),
-    "rewound": ("rewound", ["turn"]),
 }
 
 agents_option = click.option(
