@@ -60,7 +60,7 @@ class Actor:
         return self._parking(call, wait, approval=True) if found else None
 
     async def perform(self, call: Call, *, again: bool) -> Outcome:
-        result = await calling.perform(self._attempt(call), self._journal.store)
+        result = await calling.perform(self._attempt(call), self._journal.store, again=again)
         if result is None:
             return lambda state: entries.tool_timeout(call)
         if isinstance(result, Wait):
@@ -75,6 +75,8 @@ class Actor:
         result = await calling.reconcile(Attempt(tool, call.input, lambda: self._context(call), tool.timeout_seconds))
         if result is None:
             return None
+        if isinstance(result, Wait):
+            return self._parking(call, result, approval=False)
         return lambda state: entries.tool_result(state, call, result.content, source="reconcile")
 
     def _parking(self, call: Call, wait: Wait, *, approval: bool) -> Outcome:

@@ -35,7 +35,7 @@ async def charge(store: Store, entity: str, run: str, microdollars: int, *, rese
         if reserving:
             raise
         return []
-    spent = (seen[SPENT] or 0) + microdollars
+    spent = max((seen[SPENT] or 0) + microdollars, 0)  # it may have been reset since the reservation
     if reserving and spent > seen[LIMIT]:
         raise OverBudget(
             f"The next call could take {entity} to {dollars(spent)}, past its {dollars(seen[LIMIT])}. "

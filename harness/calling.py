@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _PLAIN_KEY_CHARACTERS = 200
+_RELEASE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -52,15 +53,17 @@ async def vet(attempt: Attempt) -> Result | bool:
     return _not_run(outcome) if isinstance(outcome, BaseException) else outcome
 
 
-async def perform(attempt: Attempt, store: Store) -> Result | Wait | None:
-    """The call's result, or None if time ran out: its effect is then unknown."""
+async def perform(attempt: Attempt, store: Store, *, again: bool) -> Result | Wait | None:
+    """The call's result, or None if time ran out: its effect is then unknown. `again`: an attempt came before."""
     tool, claim, started = attempt.tool, None, False
 
     async def work() -> Any:
         nonlocal claim, started
         arguments = await _admit(attempt)
         if tool.unique:
-            claim = await _claim(store, await _hook(tool.unique, attempt, arguments), attempt.context())
+            key = await _hook(tool.unique, attempt, arguments)
+            claim = _unique_entity(key)
+            await _claim(store, claim, key, attempt.context())
         if tool.context_parameter:
             arguments[tool.context_parameter] = attempt.context()
         started = True
@@ -69,11 +72,13 @@ async def perform(attempt: Attempt, store: Store) -> Result | Wait | None:
     outcome = await _bounded(work(), attempt.seconds)
     if not isinstance(outcome, BaseException):
         return outcome[0] if isinstance(outcome[0], Wait) else Result(render(outcome[0]))
+    if claim and not again and (not started or isinstance(outcome, ToolError)):
+        # Nothing happened. A claim that seemed to fail may still have been saved, so that is undone too.
+        mine = {"fields": {"holder": attempt.context().idempotency_key}}
+        await _bounded(store.observe(claim, unset=["holder", "run"], kind="released", expect=mine), _RELEASE_SECONDS)
     if not started:
         return _not_run(outcome)
     if isinstance(outcome, ToolError):
-        if claim:
-            await _bounded(store.observe(claim, unset=["holder", "run"], kind="released"), tool.timeout_seconds)
         return Result(render(str(outcome)), is_error=True, ran=False)
     # A client library's own timeout leaves the effect just as unknown as ours.
     if any("Timeout" in kind.__name__ for kind in type(outcome).__mro__):
@@ -82,7 +87,7 @@ async def perform(attempt: Attempt, store: Store) -> Result | Wait | None:
     return Result(render(describe(outcome)), is_error=True)
 
 
-async def reconcile(attempt: Attempt) -> Result | None:
+async def reconcile(attempt: Attempt) -> Result | Wait | None:
     """The result of a call in doubt, if the tool can confirm that it completed."""
 
     async def work() -> Any:
@@ -93,7 +98,9 @@ async def reconcile(attempt: Attempt) -> Result | None:
     if isinstance(outcome, BaseException):
         log.warning("Reconciling a call of %s failed: %s", attempt.tool.name, describe(outcome))
         return None
-    return None if outcome is None or outcome is False else Result(render(outcome))
+    if outcome is None or outcome is False:
+        return None
+    return outcome if isinstance(outcome, Wait) else Result(render(outcome))
 
 
 async def _admit(attempt: Attempt) -> dict[str, Any]:
@@ -107,22 +114,23 @@ async def _admit(attempt: Attempt) -> dict[str, Any]:
     return arguments
 
 
-async def _claim(store: Store, key: object, context: ToolContext) -> str:
-    """Take a uniqueness key for this call, by a write that only one call in the whole store can make."""
+def _unique_entity(key: object) -> str:
     if not isinstance(key, str) or not key:
         raise ToolError(f"the tool's uniqueness key must be text, not {key!r:.80}.")
     plain = len(key) <= _PLAIN_KEY_CHARACTERS and key.isprintable() and "*" not in key
     if plain and {"", ".", ".."}.isdisjoint(key.split("/")):
-        entity = f"unique/{key}"
-    else:
-        entity = f"unique/{hashlib.sha256(key.encode(errors='replace')).hexdigest()}"
+        return f"unique/{key}"
+    return f"unique/{hashlib.sha256(key.encode(errors='replace')).hexdigest()}"
+
+
+async def _claim(store: Store, entity: str, key: str, context: ToolContext) -> None:
+    """Take a uniqueness key for this call, by a write that only one call in the whole store can make."""
     fields = {"holder": context.idempotency_key, "run": context.run_id}
     try:
         await store.observe(entity, fields, kind="claimed", expect={"fields": {"holder": None}})
     except ExpectationFailed:
         if (await store.get(entity)).fields.get("holder") != context.idempotency_key:
             raise ToolError(f"{key} must be unique, and another call has already taken it.") from None
-    return entity
 
 
 def _not_run(error: BaseException) -> Result:

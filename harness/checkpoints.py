@@ -16,12 +16,13 @@ from pydantic import BaseModel, ConfigDict
 
 from harness.model import Json
 from harness.status import FINISHED
-from harness.text import one_line
+from harness.text import MAX_RESULT_CHARACTERS, clip, one_line
 from harness.tools import check_seconds
 from substrate import Invalid, Observation, Snapshot
 
 MAX_AWAITED_RUNS = 100
 MAX_CONDITION_BYTES = 32 * 2**10
+_OUTPUT_CHARACTERS = MAX_RESULT_CHARACTERS * 2 // 3  # the rest is for names and escapes
 _ENTITY = re.compile(r"([A-Za-z][A-Za-z0-9_]{0,63})/(.+)")
 
 
@@ -69,6 +70,9 @@ class Wait:
             fits = False
         if not fits:
             raise Invalid(f"A Wait's terms must be plain JSON, of at most {MAX_CONDITION_BYTES:,} bytes.")
+        for value in (*self.where.values(), *self.reject_if.values()):
+            if isinstance(value, Mapping) and any(str(key).startswith("$") for key in value):
+                raise Invalid("A Wait's where and reject_if compare for equality, and take no operators. Give values.")
         return {name: term for name, term in json.loads(encoded).items() if term or term == 0}
 
 
@@ -158,9 +162,14 @@ def judge_wait(checkpoint: Checkpoint, found: Mapping[str, Snapshot | None], now
         return Answer("expired", "What it waited for did not arrive in time.") if expired else None
     result: Json = {"evidence": evidence.fields, "version": evidence.version} if evidence else {}
     if states:
-        shown = ("status", "reason", "output")
-        result["runs"] = {id: {name: fields.get(name) for name in shown} for id, fields in states.items()}
+        # Each run gets its share of the result, so that one long answer does not crowd out the rest.
+        result["runs"] = {id: _ending(fields, _OUTPUT_CHARACTERS // len(states)) for id, fields in states.items()}
     return Answer("continued", None, result)
+
+
+def _ending(run: Json, characters: int) -> Json:
+    output = run.get("output")
+    return {"status": run.get("status"), "reason": run.get("reason"), "output": output and clip(output, characters)}
 
 
 def _has(snapshot: Snapshot, wanted: Json) -> bool:

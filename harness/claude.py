@@ -47,7 +47,7 @@ def _failure(error: Exception, usage: Json, *, streaming: bool) -> ModelFailure:
         retryable = streaming or isinstance(error, anthropic.APIConnectionError)
         cause = f" ({describe(error.__cause__)})" if error.__cause__ else ""
         sent = retryable and not isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
-        return ModelFailure(describe(error) + cause, retryable=retryable, usage=usage, cost_unknown=sent and not usage)
+        return ModelFailure(describe(error) + cause, retryable=retryable, usage=usage, cost_unknown=sent)
     status, headers = error.status_code, error.response.headers
     if status == 200:
         retryable = error.type in _RETRYABLE_IN_STREAM

@@ -121,10 +121,13 @@ def _next_for_calls(state: State, now: Now) -> Step:
     idle = [call for call in state.open_calls if call.id not in now.running]
     halt = None
     if doubted := next(filter(state.is_in_doubt, idle), None):
-        if doubted.name in now.reconcilable and doubted.id not in now.reconciled and not now.draining:
-            return Reconcile(doubted)
         how = "timed out" if doubted.timeouts else "was cut short"
         halt = Halt("effect_unknown", f"The call {doubted.id} of {doubted.name} {how}, and may have taken effect.")
+        if doubted.name in now.reconcilable and doubted.id not in now.reconciled:
+            if not now.draining and state.crashes < MAX_CRASHES:
+                return Reconcile(doubted)
+            if now.draining:
+                halt = Halt("released")  # the next holder can find out, so no person has to
     if not halt:
         # A run that ends here still answers every call, so its transcript stays one that the model accepts.
         ending = _verdict(state) or _out_of_time(state, now)
@@ -196,7 +199,7 @@ def _verdict(state: State) -> Halt | None:
     stop_reason = state.reply["stop_reason"]
     named = [block["id"] for block in state.reply["content"] if block["type"] == "tool_use"]
     if stop_reason == "max_tokens":
-        return Halt("output_limit", "The reply was cut at the limit on output tokens. Send a message to go on.")
+        return Halt("output_limit", "The reply was cut at its limit. Raise output_tokens, or send a message, to go on.")
     if stop_reason == "model_context_window_exceeded":
         return Halt("context_window", "The conversation has filled the model's context window.")
     if stop_reason == "refusal":

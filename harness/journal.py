@@ -65,6 +65,10 @@ class Journal:
         while not await self._commit({}):
             pass  # each round has taken in an order
 
+    async def conclude(self, entry: Entry) -> bool:
+        """Commit the entry that gives up the lease. False if an order came first: decide again."""
+        return await self._commit({}, entry)
+
     async def await_order(self) -> None:
         """Return once someone else has written to the run, or a while has passed. Then call `read_orders`."""
         try:
@@ -86,20 +90,20 @@ class Journal:
         """Forget what was added and not committed."""
         self.state, self._pending = await replay(self.store, self.entity, self.state.setup), []
 
-    async def _commit(self, intent: Json) -> bool:
-        extra = dict(intent)
-        if self.state.fields["lease"] is not None and self.lease.seconds_to_renewal() <= 0:
+    async def _commit(self, intent: Json, final: Entry | None = None) -> bool:
+        extra, pending = dict(intent), [*self._pending, final] if final else self._pending
+        if final is None and self.lease.seconds_to_renewal() <= 0:
             extra |= {**self.lease.renewed(), "active_seconds": round(self.active_seconds, 3)}
-        if not (self._pending or extra):
+        if not (pending or extra):
             return True
         # Riding on an entry that is about to be written keeps a turn to two observations.
-        *entries, last = self._pending or [Entry("intent" if intent else "renewed")]
+        *entries, last = pending or [Entry("intent" if intent else "renewed")]
         entries.append(replace(last, fields={**last.fields, **extra}))
         microdollars = extra.get("microdollars", self.state.microdollars)
         if not await self._write(entries, microdollars - self._charged, reserving="reserved" in intent):
             self.lease.expedite()
             return False
-        self.state.fields.update(extra)
+        self.state.apply(final or Entry(None, extra))
         self._pending, self._charged = [], microdollars
         if self._listener:
             for entry in entries:

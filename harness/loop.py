@@ -64,27 +64,35 @@ class Execution:
 
     async def _run_to_halt(self) -> None:
         try:
-            while not isinstance(step := await self._next_step(), Halt):
-                await self._act(step)
-            await self._halt(step)
-        except OverBudget as refusal:
-            await self._halt(Halt("budget_exhausted", str(refusal)))
+            while self._journal.state.fields["lease"] is not None:
+                try:
+                    await self._act(await self._next_step())
+                except OverBudget as refusal:
+                    await self._take_mail()
+                    await self._halt(Halt("budget_exhausted", str(refusal)))
         except (Invalid, TooLarge) as refusal:
             await self._journal.reload()
-            await self._halt(Halt("not_recordable", str(refusal)))
+            while self._journal.state.fields["lease"] is not None:
+                await self._halt(Halt("not_recordable", str(refusal)))
 
     async def _next_step(self) -> Step:
         """Messages join the conversation only where it is the user's turn: before asking, and before finishing."""
-        journal, state, step = self._journal, self._journal.state, self._decide()
+        state, step = self._journal.state, self._decide()
         paused = state.reply is not None and state.reply["stop_reason"] in GO_ON
         asking = isinstance(step, AskModel) and not paused
         finishing = isinstance(step, Halt) and step.reason != "released" and not state.open_calls
         if asking or finishing:
-            while messages := await self._patiently(inbox.unread, journal.id, state.fields["messages_read"]):
-                journal.add(*map(entries.user_message, messages))
-                await journal.commit()
-                self._read_mail, step = True, self._decide()
+            await self._take_mail()
+            return self._decide()
         return step
+
+    async def _take_mail(self) -> None:
+        """A finished run with unread mail is reopened, so every ending has to take it in."""
+        journal = self._journal
+        while messages := await self._patiently(inbox.unread, journal.id, journal.state.fields["messages_read"]):
+            journal.add(*map(entries.user_message, messages))
+            await journal.commit()
+            self._read_mail = True
 
     def _decide(self) -> Step:
         actor = self._optional_actor
@@ -130,7 +138,7 @@ class Execution:
             case Decline(call, message):
                 journal.add(*entries.declined(state, call, message))
             case AwaitOutcome(cut):
-                self._cut(cut)
+                self._cut([*cut, MODEL_CALL] if self._cancelled else cut)
                 await journal.commit()
                 await self._collect()
             case Halt():
@@ -152,10 +160,10 @@ class Execution:
                 journal.add(*entries.answered(journal.state, call, answer))
 
     async def _halt(self, halt: Halt) -> None:
+        """It does not happen if an order came first, since that may have removed its cause."""
         journal = self._journal
-        journal.add(entries.halted(journal.state, halt.reason, halt.detail, journal.active_seconds))
-        await journal.commit()
-        if self._read_mail:
+        entry = entries.halted(journal.state, halt.reason, halt.detail, journal.active_seconds)
+        if await journal.conclude(entry) and self._read_mail:
             with contextlib.suppress(Unavailable):
                 await inbox.mark_read(journal.store, journal.id, journal.state.fields["messages_read"])
 
@@ -191,6 +199,7 @@ class Execution:
                 del self._running[name]
                 if task.cancelled():
                     self._vetted.discard(name)
+                    self._reconciled.discard(name)
                 elif outcome := task.result():
                     journal.add(outcome(journal.state))
 

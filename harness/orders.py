@@ -7,7 +7,7 @@ learns of the order before it starts anything more, and still records what it ha
 import dataclasses
 from collections.abc import Callable
 
-from harness import entries
+from harness import entries, inbox
 from harness.agent import Limits
 from harness.journal import read_setup, replay
 from harness.model import Json
@@ -20,7 +20,15 @@ _ATTEMPTS = 10
 
 async def request_stop(store: Store, id: str, reason: str | None) -> None:
     stop = one_line(reason or "") or "Stopped on request."
-    await _give(store, id, "stop_requested", lambda run: None if run.finished or run.fields["stop"] else {"stop": stop})
+    mail = await inbox.unread(store, id, (await read_run(store, id)).fields.get("messages_read", 0))
+
+    def fields(run: Run) -> Json | None:
+        if not run.finished:
+            return None if run.fields["stop"] else {"stop": stop}
+        # A message is about to reopen it, and that is what has to be stopped.
+        return {"stop": stop, **entries.QUEUED} if mail and mail[-1].version > run.fields["messages_read"] else None
+
+    await _give(store, id, "stop_requested", fields)
 
 
 async def raise_limits(store: Store, id: str, raised: Json) -> None:
@@ -32,7 +40,8 @@ async def raise_limits(store: Store, id: str, raised: Json) -> None:
                 raise Invalid(f"The limit {name} of {id} is {before[name] or 'off'}, and can only be raised.")
         if limits == before:
             return None
-        return {"limits": limits, **(entries.QUEUED if LIMIT_REASONS.get(run.reason or "") in raised else {})}
+        met = LIMIT_REASONS.get(run.reason or "")
+        return {"limits": limits, **(entries.QUEUED if met and limits[met] != before[met] else {})}
 
     if not raised:
         raise Invalid("Name a limit to raise: turns, tokens, output_tokens, active_seconds or dollars.")

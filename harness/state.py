@@ -22,6 +22,9 @@ MAX_IDEMPOTENT_TIMEOUTS = 3
 _REQUEST_TOKENS = 1000
 _BLOCK_TOKENS = 50
 
+# Part of the stored format: a replay has to rebuild the very request that was sent.
+_CUT_REPLY = "Your last reply was cut at the limit on output tokens, which has now been raised. Give it again in full."
+
 
 @dataclass
 class Entry:
@@ -77,6 +80,8 @@ class State:
         self.marks = [_mark(self)]  # by turn
 
     def apply(self, entry: Entry) -> None:
+        if entry.kind == "limits_raised" and self.fields["reason"] == "output_limit" and "status" in entry.fields:
+            _user_message(self, {"text": _CUT_REPLY})  # a request cannot end with the model's own words
         self.fields.update(entry.fields)
         if "limits" in entry.fields:
             self.limits = Limits(**entry.fields["limits"])

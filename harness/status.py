@@ -43,6 +43,7 @@ LIMIT_REASONS = {
     "token_limit": "tokens",
     "time_limit": "active_seconds",
     "money_limit": "dollars",
+    "output_limit": "output_tokens",
 }
 
 _AT_ONCE = datetime.fromtimestamp(0, UTC)
