@@ -4,6 +4,7 @@ Usage: python sweep.py FOLDER. Every life is a process of its own, forked from t
 """
 
 import asyncio
+import gc
 import itertools
 import json
 import os
@@ -143,6 +144,7 @@ def main(folder):
         if thread is not threading.current_thread():
             thread.join(10)
     model, lives = Claude(), {}  # never used here, so no child inherits a connection
+    gc.freeze()  # or each child would copy the whole heap by scanning it
 
     def kill_at(point):
         if killed := in_a_process(Life(folder, point, dies_at=point), model):
