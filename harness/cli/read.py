@@ -38,7 +38,8 @@ async def show(store: Store, id: str, agents: str | None, as_json: bool) -> None
     kit.print_pairs(await _overview(store, run, setup))
     if run.output:
         kit.say(f"\n{run.output}")
-    steps = await open_steps(runs, id)
+    asked = {step: place for place, step in enumerate(run.fields["checkpoints"])}
+    steps = sorted(await open_steps(runs, id), key=lambda step: asked.get(step[0].step, len(asked)))
     for checkpoint, answer in steps:
         await _print_checkpoint(store, checkpoint, answer, setup)
     doubted = await _print_in_doubt(store, run, setup) if run.reason == "effect_unknown" else []
