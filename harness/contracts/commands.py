@@ -1,0 +1,129 @@
+"""Running a gate's command: no shell, no input, none of the harness's secrets, and no process left behind."""
+
+import asyncio
+import contextlib
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Iterator
+
+from harness.calling import _in_thread
+from harness.contracts.gate import Gate, Scene, Verdict
+from harness.text import clip
+
+MAX_OUTPUT_CHARACTERS = 8000
+_KEPT_BYTES = 64_000  # at each end
+_DRAIN_SECONDS = 2
+_OURS = ("ANTHROPIC_", "SUBSTRATE_")
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# Leads the command's process group, and kills it when its input closes, as it does if this process is killed.
+_WATCHDOG = ("/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -s KILL 0")
+
+
+class _Output(asyncio.Protocol):
+    """Keeps the start and the end, however much is printed."""
+
+    def __init__(self) -> None:
+        self.start, self.end, self.dropped = b"", b"", False
+        self.closed = asyncio.Event()
+
+    def data_received(self, data: bytes) -> None:
+        room = _KEPT_BYTES - len(self.start)
+        self.start += data[:room]
+        end = self.end + data[room:]
+        self.dropped |= len(end) > _KEPT_BYTES
+        self.end = end[-_KEPT_BYTES:]
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set()
+
+    def text(self) -> str:
+        return (self.start + (b"\n[Cut.]\n" if self.dropped else b"") + self.end).decode(errors="replace")
+
+
+async def run(gate: Gate, scene: Scene) -> Verdict:
+    assert gate.command
+    folder = os.path.realpath(scene.folder)
+    words = [*(word.replace("{folder}", folder) for word in scene.wrapper), *gate.command]
+    if not os.path.isdir(folder):
+        return Verdict("broken", "The contract's folder does not exist.")
+    try:
+        code, printed = await _execute(words, folder, gate.timeout_seconds)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        hint = " Give each argument as a word of its own." if " " in words[0] else ""
+        return Verdict("broken", f"{words[0]} could not start: {cause}.{hint}")
+    printed = _tidy(printed, folder)
+    if code == 0:
+        return Verdict("passed", printed)
+    if code is None:
+        ending = f"Timed out after {gate.timeout_seconds:g} s."
+    else:
+        ending = f"Exit code {code}." if code > 0 else f"Killed by signal {-code}."
+    output = f"{printed}\n[{ending}]".lstrip("\n")
+    # By convention, this is how env, docker and the like say that they could not start the command.
+    if scene.wrapper and code in (125, 126, 127):
+        return Verdict("broken", output)
+    return Verdict("failed", output, retry=gate.retry_on is None or code in gate.retry_on)
+
+
+def both_ends(text: str, characters: int = MAX_OUTPUT_CHARACTERS) -> str:
+    """A failure's cause is usually at the start or at the end."""
+    if len(text) > characters:
+        mark = "\n[Cut: the middle is left out.]\n"
+        half = (characters - len(mark)) // 2
+        text = text[:half] + mark + text[-half:]
+    return clip(text, characters)
+
+
+async def _execute(words: list[str], folder: str, seconds: float) -> tuple[int | None, str]:
+    """The exit code, or None if time ran out, and what was printed."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(_OURS)}
+    environment["PWD"] = folder
+    loop, output = asyncio.get_running_loop(), _Output()
+    with contextlib.ExitStack() as stack:
+        # Not the loop's own subprocesses: uvloop cannot put one in another's process group.
+        with _group() as group:
+            process = subprocess.Popen(
+                words,
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                process_group=group,
+            )
+            stack.callback(process.kill)
+            waiting = asyncio.ensure_future(_in_thread(process.wait))
+            transport, _ = await loop.connect_read_pipe(lambda: output, process.stdout)
+            stack.callback(transport.close)
+            await asyncio.wait([waiting], timeout=seconds)
+            code = process.returncode
+            if code is None:
+                with contextlib.suppress(OSError):  # it may have made a group of its own, as `timeout` does
+                    os.killpg(process.pid, signal.SIGKILL)
+        # A process that left the group may hold the pipe open for ever.
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(output.closed.wait(), _DRAIN_SECONDS)
+    return code, output.text()
+
+
+@contextlib.contextmanager
+def _group() -> Iterator[int]:
+    """A process group that ends with the block, or with this process."""
+    with subprocess.Popen(_WATCHDOG, stdin=subprocess.PIPE, env={}, cwd="/", process_group=0) as watchdog:
+        try:
+            yield watchdog.pid
+        finally:
+            with contextlib.suppress(OSError):
+                os.killpg(watchdog.pid, signal.SIGKILL)
+
+
+def _tidy(printed: str, folder: str) -> str:
+    """Without colours, the harness's secrets or the folder's own path, so that it is safe to keep and compare."""
+    printed = _ESCAPES.sub("", printed.replace("\r\n", "\n").replace("\r", "\n"))
+    for name, value in os.environ.items():
+        if name.startswith(_OURS) and name.endswith(("KEY", "TOKEN", "SECRET", "PASSWORD")) and len(value) >= 8:
+            printed = printed.replace(value, f"[{name}]")
+    return re.sub(rf"(?<![\w./-]){re.escape(folder)}(?![\w.-])", ".", printed).rstrip()

@@ -1,0 +1,156 @@
+"""Running gates. Each ends in a verdict with bounded output, within its timeout, whatever it does."""
+
+import dataclasses
+import inspect
+import json
+import os
+import re
+from collections.abc import Awaitable, Callable
+from itertools import islice
+from typing import Any
+
+from jsonschema import Draft202012Validator
+from jsonschema.validators import validator_for
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from harness.calling import _bounded, _in_thread, _invoke
+from harness.contracts import commands, files
+from harness.contracts.files import Unfit, fingerprints
+from harness.contracts.gate import Gate, GateLike, Scene, Verdict, as_gate
+from harness.contracts.spec import Contract
+from harness.text import describe
+from substrate import Invalid, NotFound
+
+__all__ = ["Scene", "Verdict", "check", "check_health", "fingerprints"]
+
+_PROBLEMS_SHOWN = 10
+
+
+async def check(gate: GateLike, scene: Scene) -> Verdict:
+    """Raises only if it is cancelled, or given something that is no gate."""
+    gate = as_gate(gate)
+    if gate.command:
+        verdict = await commands.run(gate, scene)
+    else:
+        verdict = _judge(await _bounded(_look(gate, scene), gate.timeout_seconds), gate)
+    retry = verdict.result == "failed" and bool(verdict.retry)
+    return Verdict(verdict.result, commands.both_ends(str(verdict.output)), retry, gate.kind)
+
+
+async def check_health(contract: Contract, scene: Scene) -> Verdict:
+    """Anything but `passed` means that the environment is unfit to judge an agent in."""
+    if missing := [name for name in contract.requires_env if not os.environ.get(name, "").strip()]:
+        return Verdict("failed", f"Not set in the environment: {', '.join(missing)}.", False, "health")
+    if not os.path.isdir(scene.folder):
+        return Verdict("failed", "The contract's folder does not exist.", False, "health")
+    verdict = await check(contract.health, scene) if contract.health else Verdict("passed")
+    return dataclasses.replace(verdict, retry=False, kind="health")
+
+
+async def _look(gate: Gate, scene: Scene) -> Verdict:
+    if gate.file and not os.path.isdir(scene.folder):
+        return Verdict("broken", "The contract's folder does not exist.")
+    return await _LOOKS[gate.kind](gate, scene)
+
+
+def _judge(outcome: Verdict | BaseException, gate: Gate) -> Verdict:
+    if isinstance(outcome, Verdict):
+        return outcome
+    # A store that does not answer says nothing about the agent's work.
+    if gate.kind == "entity" or isinstance(outcome, ImportError):
+        return Verdict("broken", f"The gate could not look: {describe(outcome)}")
+    if isinstance(outcome, TimeoutError) and not outcome.args:
+        return Verdict("failed", f"Timed out after {gate.timeout_seconds:g} s.")
+    return Verdict("failed", str(outcome) if isinstance(outcome, Unfit) else describe(outcome))
+
+
+async def _function(gate: Gate, scene: Scene) -> Verdict:
+    function = gate.function
+    assert function
+    arguments = [scene] if inspect.signature(function).parameters else []
+    answer = await _invoke(lambda: function(*arguments), {})
+    if isinstance(answer, bool):
+        return Verdict("passed" if answer else "failed", f"The function returned {answer}.")
+    if isinstance(answer, Verdict) and answer.result in ("passed", "failed", "broken"):
+        return answer
+    # Going by truth would let a returned error message pass.
+    return Verdict("broken", f"The function returned {answer!r:.200}. It must return True, False or a Verdict.")
+
+
+def _file(gate: Gate, scene: Scene) -> Verdict:
+    assert gate.file
+    files.regular(scene.folder, gate.file, files.MAX_HASHED_BYTES)
+    if gate.contains and gate.contains not in files.text_of(scene.folder, gate.file):
+        raise Unfit(f"{gate.file} does not contain {_json(gate.contains)}.")
+    if gate.sha256 and (found := files.digest_of(scene.folder, gate.file)) != gate.sha256:
+        raise Unfit(f"{gate.file} has the SHA-256 {found}, not {gate.sha256}.")
+    return Verdict("passed", f"Checked that {gate.describe()}.")
+
+
+def _schema(gate: Gate, scene: Scene) -> Verdict:
+    assert gate.schema
+    subject = gate.file or "The answer"
+    source = files.text_of(scene.folder, gate.file) if gate.file else _unfenced(scene.output or "")
+    try:
+        document = json.loads(source, parse_constant=_no_constant)
+    except (ValueError, RecursionError) as error:
+        raise Unfit(f"{subject} is not JSON: {error}.") from None
+    dialect = validator_for(gate.schema, default=Draft202012Validator)
+    checker = dialect(gate.schema, registry=Registry())  # the default registry would fetch
+    try:
+        problems = list(islice(checker.iter_errors(document), _PROBLEMS_SHOWN))
+    except Unresolvable as error:
+        return Verdict("broken", f"The schema refers to {error.ref}, which is not part of it. Copy that into $defs.")
+    if problems:
+        listed = "".join(f"\n{each.json_path}: {commands.both_ends(each.message, 400)}" for each in problems)
+        raise Unfit(f"{subject} does not fit the schema:{listed}")
+    return Verdict("passed", f"{subject} fits the schema.")
+
+
+def _unfenced(answer: str) -> str:
+    fenced = re.fullmatch(r"```(?:json)?\r?\n(.*)```", answer.strip(), re.DOTALL | re.IGNORECASE)
+    return fenced[1] if fenced else answer
+
+
+def _no_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON number")
+
+
+async def _entity(gate: Gate, scene: Scene) -> Verdict:
+    def fill(match: re.Match[str]) -> str:
+        if match[1] and match[1] not in scene.context:
+            raise Invalid(f"The run's context has no {match[1]}.")
+        return str(scene.context[match[1]]) if match[1] else scene.run_id
+
+    assert gate.entity
+    name = re.sub(r"\{(?:run_id|context\.([^{}]+))\}", fill, gate.entity)
+    try:
+        snapshot = await scene.store.get(name)
+    except NotFound:
+        return Verdict("failed", f"{name} does not exist.")
+    problems = [
+        f"{name} has {key} = {_json(snapshot.fields.get(key)):.300}, not {_json(wanted):.300}."
+        for key, wanted in sorted((gate.fields or {}).items())
+        if not _same(snapshot.fields.get(key), wanted)
+    ]
+    if problems:
+        return Verdict("failed", "\n".join(problems))
+    return Verdict("passed", f"{name} has {_json(gate.fields)}." if gate.fields else f"{name} exists.")
+
+
+def _same(found: Any, wanted: Any) -> bool:
+    """As JSON compares: 1 is 1.0, and is not true."""
+    return bool(Draft202012Validator({"const": wanted}).is_valid(found))
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)
+
+
+_LOOKS: dict[str, Callable[[Gate, Scene], Awaitable[Verdict]]] = {
+    "function": _function,
+    "entity": _entity,
+    "file": lambda gate, scene: _in_thread(lambda: _file(gate, scene)),
+    "schema": lambda gate, scene: _in_thread(lambda: _schema(gate, scene)),
+}

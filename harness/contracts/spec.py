@@ -1,0 +1,181 @@
+"""A contract that exists has an approver and something to check, and a hash of all that it says."""
+
+import dataclasses
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+from harness.agent import Limits
+from harness.contracts import reading, values
+from harness.contracts.gate import Gate, GateLike, as_gate
+from harness.contracts.values import normalise, refuse, text, wrong
+from substrate import Invalid
+
+Capability = Literal["tool", "permission", "data_source", "schema", "policy"]
+CAPABILITIES: tuple[str, ...] = get_args(Capability)
+
+_attempts = values.whole(1, 100)
+
+
+@dataclass(frozen=True)
+class Step:
+    """`before` and `after` describe the state in words. Only the gate decides."""
+
+    goal: str = None  # type: ignore[assignment]  # so that a missing one is refused like a wrong one
+    gate: Gate = None  # type: ignore[assignment]
+    _: KW_ONLY
+    before: str | None = None
+    after: str | None = None
+    attempts: int | None = None  # instead of the contract's
+    retry: bool = True
+    capability: Capability | None = None  # what is most likely missing if this step fails
+
+    if TYPE_CHECKING:
+
+        def __init__(self, goal: str, gate: GateLike, **options: Any) -> None: ...
+
+    def __post_init__(self) -> None:
+        normalise(self, goal=text, gate=as_gate, retry=values.flag)
+        normalise(self, optional=True, before=text, after=text, attempts=_attempts, capability=_capability)
+
+    def record(self) -> dict[str, Any]:
+        return {
+            **{each.name: getattr(self, each.name) for each in dataclasses.fields(self)},
+            "gate": self.gate.record(),
+        }
+
+
+@dataclass(frozen=True)
+class Contract:
+    """An approved request, and the checks that prove it done. Gates may be given as lists, tables or functions."""
+
+    agent: str = None  # type: ignore[assignment]  # so that a missing one is refused like a wrong one
+    request: str = None  # type: ignore[assignment]
+    approved_by: str = None  # type: ignore[assignment]
+    steps: Sequence[Step] = ()
+    _: KW_ONLY
+    name: str = "contract"
+    expected_effect: str | None = None
+    evidence: str | None = None  # in words, what proves the effect
+    attempts: int = 3  # for each step
+    health: Gate | None = None
+    requires_env: Sequence[str] = ()
+    artifacts: Sequence[str] = ()
+    unchanged: Sequence[str] = ()
+    limits: Mapping[str, Any] = field(default_factory=dict)  # can only tighten the agent's
+    stop_if: Sequence[Gate] = ()  # the run ends when one of these passes
+    folder: Path = field(default_factory=Path)
+    wrapper: Sequence[str] = ()  # put before every command; {folder} is filled in
+    context: Mapping[str, Any] = field(default_factory=dict)
+    budget: str | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(self, agent: str, request: str, approved_by: str, steps: Sequence[Step], **more: Any) -> None: ...
+
+    def __post_init__(self) -> None:
+        normalise(
+            self,
+            agent=lambda value: text(value, "the name of an agent"),
+            request=lambda value: text(value, "the text to send to the agent"),
+            approved_by=lambda value: text(value, "the name of whoever approved the request"),
+            steps=values.each(_step, "a list of steps, each under [[steps]]"),
+            name=text,
+            attempts=_attempts,
+            requires_env=values.each(_variable),
+            artifacts=values.each(values.inner_path),
+            unchanged=values.each(values.inner_path),
+            limits=_limits,
+            stop_if=values.each(as_gate, 'a list of gates, such as [["test", "-e", "STOP"]]'),
+            folder=_folder,
+            wrapper=values.words,
+            context=values.table,
+        )
+        normalise(self, optional=True, expected_effect=text, evidence=text, health=as_gate, budget=text)
+        if not self.steps:
+            raise refuse("is missing, so nothing can be checked. Add [[steps]] with a goal and a gate.", "steps")
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Contract":
+        """Read a TOML file. Its name and its folder are the contract's, unless it gives others."""
+        with reading.read(Path(path)) as table:
+            return values.build(cls, table)
+
+    def bind(
+        self, *, folder: str | Path | None = None, request: str | None = None, context: Mapping[str, Any] | None = None
+    ) -> "Contract":
+        """The same checks for another folder or request. `context` is laid over the contract's own."""
+        return dataclasses.replace(
+            self,
+            folder=self.folder if folder is None else Path(folder),
+            request=self.request if request is None else request,
+            context={**self.context, **(context or {})},
+        )
+
+    def record(self) -> dict[str, Any]:
+        """All but the folder, as plain JSON, so that it is the same in every checkout."""
+        said = {each.name: getattr(self, each.name) for each in dataclasses.fields(self) if each.name != "folder"}
+        said["steps"] = [step.record() for step in self.steps]
+        said["health"] = self.health.record() if self.health else None
+        said["stop_if"] = [gate.record() for gate in self.stop_if]
+        return values.table(said)
+
+    @cached_property
+    def hash(self) -> str:
+        return hashlib.sha256(json.dumps(self.record(), sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+    def attempts_for(self, step: Step) -> int:
+        return (step.attempts or self.attempts) if step.retry else 1
+
+    def tighten(self, limits: Limits) -> Limits:
+        """The lower of the agent's limit and the contract's, for each."""
+        lower = {name: min(value, getattr(limits, name) or value) for name, value in self.limits.items()}
+        return dataclasses.replace(limits, **lower)
+
+
+def load_contracts(folder: str | Path) -> list[Contract]:
+    """Every contract in a folder, in the order of the files' names. One bad file refuses them all."""
+    found: dict[str, tuple[Path, Contract]] = {}
+    for path in reading.files_in(Path(folder)):
+        contract = Contract.load(path)
+        if contract.name in found:
+            raise Invalid(f"{found[contract.name][0]} and {path} are both named {contract.name}. Rename one.")
+        found[contract.name] = path, contract
+    return [contract for _, contract in found.values()]
+
+
+def _step(value: Any) -> Step:
+    if not isinstance(value, Step | Mapping):
+        raise wrong(value, "a step, with a goal and a gate")
+    return value if isinstance(value, Step) else values.build(Step, value)
+
+
+def _capability(value: Any) -> str:
+    if (name := re.sub("[ -]", "_", str(value))) not in CAPABILITIES:
+        raise wrong(value, f"one of: {', '.join(CAPABILITIES)}")
+    return name
+
+
+def _variable(value: Any) -> str:
+    if not isinstance(value, str) or not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", value):
+        # Not quoted, since the likely mistake is NAME=secret.
+        raise refuse("is not the name of an environment variable. Give the name alone, without its value.")
+    return value
+
+
+def _limits(value: Any) -> dict[str, Any]:
+    given = values.table(dataclasses.asdict(value) if isinstance(value, Limits) else value)
+    values.known_keys(given, [each.name for each in dataclasses.fields(Limits)])
+    for name, limit in given.items():
+        with values.under(name):
+            Limits(**{name: limit})
+    return {name: int(limit) if limit == int(limit) else limit for name, limit in given.items() if limit is not None}
+
+
+def _folder(value: Any) -> Path:
+    return (value if isinstance(value, Path) else Path(text(value, "a path"))).absolute()
