@@ -7,14 +7,10 @@ import asyncio
 import base64
 import hashlib
 import ipaddress
-import os
-import secrets
-import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from pathlib import Path
 
 import httpx
 from standardwebhooks import Webhook
@@ -123,24 +119,6 @@ def default_name(url: str, *scope: str) -> str:
     """The same for the same receiver and scope. It leaves out the URL's path, which often is a credential."""
     digest = hashlib.sha256("\n".join([url, *scope]).encode(errors="backslashreplace")).hexdigest()[:8]
     return f"forward-{check_url(url).host.replace(':', '.')[:60]}-{digest}"
-
-
-def kept_secret(url: str) -> tuple[str, Path]:
-    """The secret for this receiver and its file, which is made on first use and only its owner can read."""
-    folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "substrate"
-    path = folder / f"{default_name(url)}.secret"
-    try:
-        if not path.exists():
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=folder) as draft:
-                draft.write(b"whsec_" + base64.b64encode(secrets.token_bytes(32)) + b"\n")
-                draft.flush()
-                os.fsync(draft.fileno())
-                with suppress(FileExistsError):  # another process was first, and its secret stands
-                    os.link(draft.name, path)
-        return path.read_text("utf-8-sig", errors="replace").strip(), path
-    except OSError as error:
-        raise Invalid(f"Cannot keep a secret in {path}: {error.strerror}. Give one with --secret.") from None
 
 
 def _signer(secret: str) -> Webhook:

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from standardwebhooks import Webhook, WebhookVerificationError
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from substrate import Event, Invalid
 
@@ -80,8 +80,8 @@ class Inbox:
 
 
 @asynccontextmanager
-async def listening(inbox: Inbox, address: str) -> AsyncIterator[str]:
-    """Serve the inbox on `host:port` for the block. Gives its URL, since port 0 picks a free port."""
+async def listening(app: ASGIApp, address: str) -> AsyncIterator[str]:
+    """Serve an application on `host:port` for the block. Gives its URL, since port 0 picks a free port."""
     host, _, port = address.rpartition(":") if isinstance(address, str) else ("", "", "")
     if not (host and port.isdecimal() and int(port) < 2**16) or "/" in host:
         raise Invalid(f"listen is {address!r:.80}. Give a host and a port, such as 127.0.0.1:8801.")
@@ -91,7 +91,7 @@ async def listening(inbox: Inbox, address: str) -> AsyncIterator[str]:
     except OSError as error:
         raise Invalid(f"Cannot listen on {address}: {error.strerror}. Choose another address.") from None
     config = uvicorn.Config(
-        inbox,
+        app,
         interface="asgi3",
         lifespan="off",
         ws="none",

@@ -1,16 +1,16 @@
 """`substrate approvals`: serve the approval pages, and email their links."""
 
 import asyncio
+import hashlib
 import os
 from collections.abc import Sequence
-from typing import Any, cast
 
 import click
 
 from consumers.approvals import Links, Pages, Smtp, mailer
-from consumers.approvals.secret import kept_secret
 from consumers.consumer import Consumer
 from consumers.listener import listening
+from consumers.secret_files import kept_secret
 from substrate import Store
 from substrate.cli import kit
 
@@ -63,7 +63,7 @@ async def approvals(
         left = len([record for each in mailers async for record in each.parked()])
         kit.say(f"{handled:,} sent or no longer needed, {left:,} still parked.")
         return 1 if left else 0
-    async with listening(cast(Any, Pages(links)), listen):
+    async with listening(Pages(links), listen):
         emailing = f"Emailing {', '.join(recipients)}." if mailers else "Emailing nobody, since there is no --to."
         kit.note(f"Serving approval pages at {url}. {emailing} Stop with Ctrl+C.")
         await kit.until_stopped(_run_all(mailers))
@@ -73,7 +73,8 @@ async def approvals(
 async def _secret(store: Store) -> str:
     if given := os.environ.get("SUBSTRATE_APPROVAL_SECRET"):
         return given
-    secret, path = kept_secret((await store.info()).origin)
+    name = f"approvals-{hashlib.sha256((await store.info()).origin.encode()).hexdigest()[:16]}"
+    secret, path = kept_secret(name, "Set SUBSTRATE_APPROVAL_SECRET.")
     kit.note(f"The signing secret is in {path}")
     return secret
 

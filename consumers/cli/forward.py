@@ -3,8 +3,9 @@
 import click
 
 from consumers.consumer import Consumer
-from consumers.forward import check_url, default_name, forwarding, kept_secret
+from consumers.forward import check_url, default_name, forwarding
 from consumers.retries import Halt
+from consumers.secret_files import kept_secret
 from substrate import Store
 from substrate.cli import kit
 
@@ -69,7 +70,7 @@ async def forward(
     """
     kit.setup_logging()
     if secret is None:
-        secret, path = kept_secret(url)
+        secret, path = kept_secret(default_name(url), "Give one with --secret.")
         kit.note(f"The signing secret is in {path}")
     name = name or default_name(url, *sorted({type.lower() for type in types}), entity or "")
     async with forwarding(url, secret) as send:

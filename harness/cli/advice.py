@@ -40,8 +40,6 @@ def next_step(run: Run, undecided: Sequence[str] | None = None, doubted: Sequenc
         return f"Find out whether the call took effect. If it did: {happened}. If not: {did_not}."
     if limit := LIMIT_REASONS.get(run.reason or ""):
         return f"To go on, raise the limit: {command('limits', id, '--' + limit.replace('_', '-') + ' N')}."
-    if run.reason == "output_limit":
-        return f"To go on: {command('limits', id, '--output-tokens N')}, then {command('send', id, 'TEXT')}."
     if run.reason == "budget_exhausted":
         budget = shlex.quote(str(run.fields.get("budget")))
         return f"To go on: `substrate observe {budget} limit_microdollars=N`, then {command('resume', id)}."
