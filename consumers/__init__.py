@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from consumers.claims import Claim, ClaimLost
 from consumers.consumer import Consumer
 from consumers.retries import TryLater
 
@@ -10,7 +11,7 @@ if TYPE_CHECKING:
     from consumers.second_try import AnotherWay, SecondTry
     from consumers.worker import Worker
 
-__all__ = ["AnotherWay", "Consumer", "SecondTry", "TryLater", "Worker"]
+__all__ = ["AnotherWay", "Claim", "ClaimLost", "Consumer", "SecondTry", "TryLater", "Worker"]
 
 # These load the harness, which a plain consumer does not need.
 _LAZY = {"AnotherWay": "second_try", "SecondTry": "second_try", "Worker": "worker"}
