@@ -1,4 +1,4 @@
-"""Goals whose success is checked, not claimed. A contract says what was approved, and its gates say whether it holds."""
+"""Goals whose success is checked, not claimed. A contract says what was approved; its gates say if it holds."""
 
 from harness.contracts.gate import Gate, Scene, Verdict
 from harness.contracts.spec import Contract, Step, load_contracts

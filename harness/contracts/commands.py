@@ -94,19 +94,24 @@ async def _execute(words: list[str], folder: str, seconds: float) -> tuple[int |
                 stderr=subprocess.STDOUT,
                 process_group=group,
             )
-            stack.callback(process.kill)
+            stack.callback(_kill, process)
             waiting = asyncio.ensure_future(_in_thread(process.wait))
             transport, _ = await loop.connect_read_pipe(lambda: output, process.stdout)
             stack.callback(transport.close)
             await asyncio.wait([waiting], timeout=seconds)
             code = process.returncode
-            if code is None:
-                with contextlib.suppress(OSError):  # it may have made a group of its own, as `timeout` does
-                    os.killpg(process.pid, signal.SIGKILL)
+            _kill(process)
         # A process that left the group may hold the pipe open for ever.
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(output.closed.wait(), _DRAIN_SECONDS)
     return code, output.text()
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    if process.returncode is None:
+        with contextlib.suppress(OSError):  # it may have made a group of its own, as `timeout` does
+            os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
 
 
 @contextlib.contextmanager

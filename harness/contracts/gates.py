@@ -58,7 +58,7 @@ def _judge(outcome: Verdict | BaseException, gate: Gate) -> Verdict:
     if isinstance(outcome, Verdict):
         return outcome
     # A store that does not answer says nothing about the agent's work.
-    if gate.kind == "entity" or isinstance(outcome, ImportError):
+    if gate.kind == "entity":
         return Verdict("broken", f"The gate could not look: {describe(outcome)}")
     if isinstance(outcome, TimeoutError) and not outcome.args:
         return Verdict("failed", f"Timed out after {gate.timeout_seconds:g} s.")

@@ -81,6 +81,8 @@ def _hint(source: str, error: str) -> str:
         return 'Replace the curly quotes with straight ones (").'
     if re.search("[\u00a0\u200b\u202f\u3000\ufeff]", line):
         return "The line holds an unusual or invisible space. Type it again."
+    if line.startswith("```"):
+        return "Remove the ``` lines around it."
     if "\\" in line:
         return "Put text that holds a backslash in single quotes."
     return 'Write each setting once, as key = "text" or key = ["a", "list"].'

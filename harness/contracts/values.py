@@ -1,7 +1,7 @@
 """Checks of the values in a contract. Each refusal names its key, so that a file's reader can add the line."""
 
-import dataclasses
 import difflib
+import inspect
 import json
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -53,8 +53,7 @@ def known_keys(table: Mapping[Any, Any], known: Collection[str]) -> None:
 
 def build(kind: Callable[..., T], table: Mapping[str, Any]) -> T:
     """A dataclass from a table of its fields."""
-    assert dataclasses.is_dataclass(kind)
-    known_keys(table, [each.name for each in dataclasses.fields(kind)])
+    known_keys(table, list(inspect.signature(kind).parameters))
     return kind(**table)
 
 
