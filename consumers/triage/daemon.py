@@ -1,0 +1,179 @@
+"""The triage daemon. A signal only files the bug as `triage/<id>`; those records say all that is left to do.
+
+So a repeated signal does nothing, any number of daemons may share a store, and a dead one's bugs are found by listing.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import os
+import socket
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from consumers.cascade import listed
+from consumers.claims import Claim, ClaimLost
+from consumers.consumer import Consumer
+from consumers.retries import patiently
+from consumers.triage import wording
+from consumers.triage.case import RECORD, UNFINISHED, Case, Workshop
+from consumers.triage.pull_requests import PullRequests
+from consumers.triage.repository import Repository
+from harness import Agent, LeaseLost, Model, Runs
+from harness.contracts import Contract
+from harness.lease import lease_length
+from substrate import EntityDeleted, Event, ExpectationFailed, Invalid, NotFound, Store, SubstrateError
+
+_DRAIN_SECONDS = 25
+
+log = logging.getLogger(__name__)
+
+
+class Triage:
+    """Works on each `bug` in a worktree of `repo`, under `contract`. The options are those of `substrate triage`."""
+
+    def __init__(
+        self,
+        store: Store,
+        contract: Contract,
+        agents: Iterable[Agent] | str | os.PathLike[str] | None = None,
+        *,
+        repo: str | os.PathLike[str] = ".",
+        base: str | None = None,
+        remote: str | None = None,
+        worktrees: str | os.PathLike[str] | None = None,
+        pr_command: Sequence[str] | None = None,
+        pr_lookup: Sequence[str] | None = None,
+        concurrency: int = 2,
+        model: Model | None = None,
+        lease_seconds: float | None = None,
+    ) -> None:
+        if concurrency < 1:
+            raise Invalid("Triage needs a concurrency of 1 or more.")
+        self._store, self._contract, self._runs = store, contract, Runs(store, agents, model=model)
+        self._repo, self._base, self._remote = Path(repo).expanduser().resolve(), base, remote
+        self._worktrees = Path(worktrees or _state_folder() / "worktrees").expanduser().resolve()
+        self._pr_command, self._pr_lookup = pr_command, pr_lookup
+        self._concurrency, self._seconds = concurrency, lease_length(lease_seconds)
+        self._ready: dict[str, None] = {}  # records to look at, in order of arrival
+        self._busy: dict[str, asyncio.Task[None]] = {}
+        self._cases: set[Case] = set()
+        self._stopping = False
+
+    async def run(
+        self, stop: asyncio.Event | None = None, *, listen: str | None = None, url: str | None = None
+    ) -> None:
+        """Work until `stop` is set, then let the steps under way finish. A mistake in the options is raised at once."""
+        self._shop, self._stopping = await self._set_up(), False
+        # A consumer replaces the subscription of its name, so each listener needs a name of its own.
+        place = hashlib.sha256(f"{socket.gethostname()} {listen} {url}".encode()).hexdigest()[:8]
+        name = f"triage-{place}" if listen else "triage"
+        consumer = Consumer(self._store, name, self._notice, types=["bug", RECORD, "run"])
+        log.info("Triage ready for %s, from the branch %s", self._repo, self._shop.repository.base)
+        jobs = (consumer.run(listen=listen, url=url), self._sweep(), (stop or asyncio.Event()).wait())
+        tasks = [asyncio.create_task(job) for job in jobs]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            self._stopping = True
+            for case in self._cases:
+                case.runs.drain()
+            if self._busy:
+                await asyncio.wait(self._busy.values(), timeout=_DRAIN_SECONDS)
+            done.pop().result()
+        finally:
+            self._stopping = True
+            everything = [*tasks, *self._busy.values()]
+            for task in everything:
+                task.cancel()
+            await asyncio.gather(*everything, return_exceptions=True)
+
+    async def _set_up(self) -> Workshop:
+        agents, wanted = self._runs.agents, self._contract.agent
+        if wanted not in agents:
+            raise Invalid(f"The contract names the agent {wanted!r:.80}. The agents are: {', '.join(agents)}.")
+        repository = await Repository.open(self._repo, self._base, self._remote)
+        shop = Workshop(
+            store=self._store,
+            origin=(await self._store.info()).origin,
+            agent=agents[wanted],
+            contract=self._contract,
+            repository=repository,
+            pull_requests=PullRequests.of(repository, self._pr_command, self._pr_lookup),
+            model=await self._runs.connect_model(),
+            worktrees=self._worktrees,
+            claim_seconds=self._seconds,
+        )
+        shop.equip(self._worktrees, "")  # refuses an agent whose own tools have the same names
+        return shop
+
+    async def _notice(self, event: Event) -> None:
+        if event.entity_type == "bug":
+            await self._file(event)
+        elif event.entity_type == RECORD:
+            if event.fields.get("status") == "queued" or event.fields.get("retry") or event.fields.get("pull_request"):
+                self._look_at(event.entity)
+        elif event.entity_id.startswith(wording.RUN_PREFIX) and "status" in event.changed:
+            async for record in listed(self._store, RECORD, {"run": event.entity_id}):
+                self._look_at(record.entity)
+
+    async def _file(self, event: Event) -> None:
+        with contextlib.suppress(NotFound, ExpectationFailed, EntityDeleted):
+            bug = await self._store.get(event.entity)
+            if bug.fields.get("status") != "closed":
+                record, fields = f"{RECORD}/{event.entity_id}", {"status": "queued", "bug_version": bug.version}
+                await self._store.observe(record, fields, kind="filed", expect={"version": 0}, caused_by=event.id)
+                self._look_at(record)
+
+    async def _sweep(self) -> None:
+        """Nothing signals that a claim has expired, or that health is back."""
+
+        async def look_at_all() -> None:
+            async for record in listed(self._store, RECORD, {"status": {"$in": UNFINISHED}}):
+                self._look_at(record.entity)
+
+        while True:
+            await patiently(look_at_all)
+            await asyncio.sleep(self._seconds)
+
+    def _look_at(self, record: str) -> None:
+        self._ready[record] = None
+        self._fill_slots()
+
+    def _fill_slots(self) -> None:
+        while not self._stopping and len(self._busy) < self._concurrency:
+            if (record := next((each for each in self._ready if each not in self._busy), None)) is None:
+                return
+            del self._ready[record]
+            self._busy[record] = asyncio.create_task(self._attend(record))
+
+    async def _attend(self, entity: str) -> None:
+        try:
+            await self._carry_on(entity)
+        except (ClaimLost, LeaseLost) as error:
+            log.warning("%s", error)
+        except Exception as error:
+            log.error("%s will be tried again: %s", entity, error, exc_info=not isinstance(error, SubstrateError))
+        finally:
+            del self._busy[entity]
+            self._fill_slots()
+
+    async def _carry_on(self, entity: str) -> None:
+        try:
+            record = await self._store.get(entity)
+        except NotFound:
+            return
+        if Claim.held_until(record):
+            return
+        bug = await self._store.get(f"bug/{entity.partition('/')[2]}", version=record.fields.get("bug_version"))
+        case = Case(self._shop, record, wording.report_of(bug))
+        self._cases.add(case)
+        try:
+            if not self._stopping:
+                await case.attend()
+        finally:
+            self._cases.remove(case)
+
+
+def _state_folder() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "substrate")
