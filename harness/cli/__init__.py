@@ -5,12 +5,17 @@ import click
 from harness.cli.branch import fork, rewind
 from harness.cli.execute import resume, start
 from harness.cli.read import list_, show
+from harness.cli.review import audit, failures, review
 from harness.cli.steer import approve, limits, reject, resolve, send, stop
 from substrate.cli import kit
 
 
 @click.group(
-    commands=[start, resume, send, fork, rewind, approve, reject, resolve, stop, limits, show, list_],
+    commands=[
+        *(start, resume, fork, rewind),
+        *(send, approve, reject, resolve, review, stop, limits),
+        *(show, list_, audit, failures),
+    ],
     epilog=kit.examples(
         'substrate run start billing "Invoice December." --agents agents.py --id dec',
         "substrate run show dec",

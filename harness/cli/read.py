@@ -11,6 +11,7 @@ from harness.checkpoints import Answer, Checkpoint
 from harness.cli.advice import abandoned, carry_on, next_step
 from harness.cli.shared import agents_option, dollars
 from harness.journal import read_setup, replay
+from harness.reports.reviewing import place
 from harness.runs import Runs
 from harness.setup import Setup
 from harness.status import Run, Status
@@ -96,6 +97,10 @@ async def _overview(store: Store, run: Run, setup: Setup) -> dict[str, Any]:
         "request": setup.request,
         "parent": fields.get("parent"),
         "forked from": source and f"{source['run']}, after turn {source['turn']}",
+        "contract": fields.get("contract"),
+        "contract step": place(run),
+        "goal": setup.contract and setup.contract.steps[min(fields["step"], fields["steps"]) - 1].goal,
+        "failure": fields.get("failure"),
         "status": _status(run),
         "reason": run.reason,
         "detail": fields.get("detail"),

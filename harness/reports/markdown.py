@@ -1,0 +1,126 @@
+"""An audit as Markdown. Stored text appears only as code, so it cannot add a heading, link, image or tag."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from harness.model import Json
+from harness.prices import dollars
+from harness.reports.timeline import check_name
+
+# Controls, line separators and overrides of the writing direction.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_HEADLINES = {
+    "next_step": "Step {step} begins",
+    "retry": "Retry: step {step}, attempt {attempt}",
+    "escalation": "Escalation",
+    "ended": "Ended",
+    "review": "Review",
+    "resolved": "A call in doubt was resolved",
+    "requeued": "Queued again after being unscored",
+    "model_failure": "A model call failed",
+    "message": "Message",
+    "stop_requested": "Stop requested",
+    "limits_raised": "Limits raised",
+    "forked": "Forked",
+    "rewound": "Rewound",
+}
+
+
+def audit_markdown(audit: Json) -> str:
+    """The value of `audit` as a document. Nothing is numbered or aligned, so one change moves no other line."""
+    about = ("agent", "model", "prompt_sha256", "parent", "forked_from", "context")
+    cost = dict(audit["cost"])
+    spent = cost.pop("microdollars")
+    sections = {
+        "Request": _block(audit["request"], ""),
+        "Contract": _contract(audit["contract"]),
+        "Steps": _steps(audit),
+        "What happened": (line for event in audit["events"] for line in _event(event)),
+        "Artifacts": map(_artifact, audit["artifacts"]),
+        "Cost": _facts({**cost, "cost": "no known price" if spent is None else dollars(spent)}),
+        "Final decision": _facts(audit["decision"]),
+    }
+    lines = [f"# Audit of run {_code(audit['run'])}", "", *_facts({name: audit[name] for name in about})]
+    for heading, body in sections.items():
+        lines += ["", f"## {heading}", "", *(list(body) or ["None."])]
+    return "\n".join(lines) + "\n"
+
+
+def _contract(contract: Json | None) -> Iterator[str]:
+    if contract is None:
+        yield "None. No gate checked this run: `succeeded` means only that the model ended its turn."
+    else:
+        yield from _facts({name: value for name, value in contract.items() if name not in ("request", "steps")})
+
+
+def _steps(audit: Json) -> Iterator[str]:
+    for step in audit["steps"]:
+        yield f"- Step {step['step']}: **{step['result'].replace('_', ' ')}**"
+        terms = audit["contract"]["steps"][step["step"] - 1]
+        yield from _facts({**terms, "failed_attempts": step["failed_attempts"]}, "  ")
+
+
+def _event(event: Json) -> Iterator[str]:
+    facts = dict(event)
+    kind = facts.pop("event")
+    if kind == "call":
+        yield f"- Call of {_code(facts.pop('tool'))}: **{facts.pop('outcome').replace('_', ' ')}**"
+        approval = facts.pop("approval", {})
+        facts |= {"approval": approval.get("decision"), "decided_by": approval.get("writer")}
+        facts["note"] = approval.get("reason")
+    elif kind == "check":
+        result = event["result"]
+        if event["what"] == "stop":
+            result = {"passed": "not met", "failed": "met"}.get(result, result)
+        used = ", which used the attempt" if event["counted"] else ""
+        yield f"- Step {event['step']}, attempt {event['attempt']}, {check_name(event)}: **{result}**{used}"
+        facts = {"output": event["output"], "health_then": event["sick"], "sha256": event["hashes"]}
+    else:
+        yield f"- {_HEADLINES[kind].format_map(event)}"
+        if kind == "review":
+            facts |= {"attempts": None, "dollars": None}
+            facts |= {"attempts_added": event["attempts"] or None, "dollars_added": event["dollars"]}
+        facts |= {"step": None, "attempt": None}
+    yield from _facts(facts, "  ")
+
+
+def _artifact(artifact: Json) -> str:
+    absent = "missing" if artifact["checked"] else "not checked"
+    return f"- {_code(artifact['path'])}: " + (f"SHA-256 {_code(artifact['sha256'])}" if artifact["sha256"] else absent)
+
+
+def _facts(facts: Json, indent: str = "") -> Iterator[str]:
+    for name, value in facts.items():
+        if isinstance(value, str):
+            value = value.strip("\r\n")
+        if value in (None, "", [], {}):
+            continue
+        label = f"{indent}- {re.sub(r'[^a-z0-9]', ' ', name).capitalize()}:"
+        if isinstance(value, str) and "\n" in value:
+            yield label
+            yield from _block(value, indent + "  ")
+        else:
+            yield f"{label} {_code(value)}"
+
+
+def _code(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
+    text = _visible(text).replace("\n", r"\n")
+    ticks, gap = _ticks(text, 1), " " if "`" in text else ""
+    return f"{ticks}{gap}{text or ' '}{gap}{ticks}"
+
+
+def _block(text: str, indent: str) -> Iterator[str]:
+    fence = _ticks(text, 3)
+    for line in (f"{fence}text", *_visible(text.replace("\r\n", "\n")).rstrip("\n").split("\n"), fence):
+        yield line and indent + line
+
+
+def _ticks(text: str, fewest: int) -> str:
+    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _visible(text: str) -> str:
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)

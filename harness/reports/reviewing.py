@@ -1,0 +1,168 @@
+"""What a person needs in order to decide about a run. The model's words are only ever listed as uncertain."""
+
+import contextlib
+import json
+from collections import Counter
+from collections.abc import AsyncIterator
+
+from harness import evidence
+from harness.checkpoints import Checkpoint, checkpoint_entity
+from harness.model import Json
+from harness.reports.auditing import read_timeline
+from harness.reports.failures import read_failure
+from harness.reports.timeline import Timeline, check_name
+from harness.status import Run, read_run
+from harness.text import clip, one_line
+from substrate import Forbidden, NotFound, Store
+
+_PAGE = 100
+_CLAIM_CHARACTERS = 1000
+
+
+async def review_batch(store: Store) -> AsyncIterator[Json]:
+    """A `review_item` for each run that needs review, then for each with an approval still to decide."""
+    for where in ({"status": "needs_review"}, {"status": "waiting", "reason": "approval"}):
+        after = None
+        while True:
+            page = await store.list("run", where=where, after=after, limit=_PAGE)
+            for run in map(Run.of, page.items):
+                if (item := await _item(store, run))["commands"]:
+                    yield item
+            if (after := page.next) is None:
+                break
+
+
+async def review_item(store: Store, id: str) -> Json:
+    """`commands` are argument lists, the proposed one first. There are none if the run needs no person."""
+    return await _item(store, await read_run(store, id))
+
+
+async def _item(store: Store, run: Run) -> Json:
+    timeline, approvals = await read_timeline(store, run), await _undecided(store, run)
+    failure = None
+    if run.status == "needs_review" and run.reason != "effect_unknown" and run.fields.get("failure"):
+        with contextlib.suppress(NotFound, Forbidden):
+            failure = await read_failure(store, run.fields["failure"])
+    latest = timeline.standing
+    next_move, commands = _proposal(run, timeline, approvals, failure)
+    return {
+        "run": run.id,
+        "agent": timeline.setup.agent,
+        "contract": run.fields.get("contract"),
+        "status": run.status,
+        "reason": run.reason,
+        "detail": run.fields.get("detail"),
+        "request": timeline.setup.request,
+        "step": place(run),
+        "microdollars": run.fields["microdollars"],
+        "failure": failure and failure["failure"],
+        "tried": _tried(run, timeline),
+        "failed": _failed(timeline, [check for check in latest.values() if check["result"] != "passed"]),
+        "verified": [_verified(timeline, check) for check in latest.values() if check["result"] == "passed"],
+        "uncertain": _uncertain(run, timeline, approvals, failure),
+        "next_move": next_move,
+        "commands": commands,
+    }
+
+
+def place(run: Run) -> str | None:
+    """A contract run's step and attempt, in words."""
+    get = run.fields.get
+    if not get("contract"):
+        return None
+    step, attempt, attempts = min(run.fields["step"], run.fields["steps"]), run.fields["attempt"], get("attempts", 0)
+    tries = f"attempt {attempt} of {attempts}" if attempt <= attempts else f"attempts used: {attempts} of {attempts}"
+    return f"{step} of {get('steps')}, {tries}"
+
+
+async def _undecided(store: Store, run: Run) -> list[Checkpoint]:
+    steps = [await store.get(checkpoint_entity(run.id, step)) for step in run.fields.get("checkpoints", ())]
+    approvals = [each for each in map(Checkpoint.of, steps) if each.is_approval]
+    return [each for each in approvals if await evidence.consult(store, each) is None]
+
+
+def _tried(run: Run, timeline: Timeline) -> list[str]:
+    made = Counter(call["tool"] for call in timeline.of("call") if call["outcome"] not in ("not_run", "waiting"))
+    calls = ", ".join(f"{tool} ({count})" for tool, count in made.items()) or "none"
+    lines = [f"Model turns: {run.fields['turns']}. Tool calls: {calls}."]
+    for step, count in Counter(check["step"] for check in timeline.of("check") if check["counted"]).items():
+        lines.append(f"Failed attempts at step {step}: {count}.")
+    for review in timeline.of("review"):
+        lines.append(f"{review['writer']} chose to {review['decision']}. {one_line(review['text'] or '')}".strip())
+    return lines
+
+
+def _failed(timeline: Timeline, checks: list[Json]) -> list[str]:
+    lines = []
+    for check in checks:
+        met = check["what"] == "stop" and check["result"] == "failed"
+        how = "was met" if met else "could not start" if check["result"] == "broken" else "failed"
+        lines.append(f"{check_name(check).capitalize()} {how}{_goal(timeline, check)}\n{check['output']}".strip())
+    latest = {call["tool"]: call for call in timeline.of("call") if call["result"] is not None}
+    return lines + [
+        f"The latest call of {tool}: {one_line(call['result'])}"
+        for tool, call in latest.items()
+        if call["outcome"] in ("error", "not_run")
+    ]
+
+
+def _verified(timeline: Timeline, check: Json) -> str:
+    how = "was not met" if check["what"] == "stop" else "passed"
+    return f"{check_name(check).capitalize()} {how}{_goal(timeline, check)}"
+
+
+def _goal(timeline: Timeline, check: Json) -> str:
+    terms = timeline.setup.contract
+    return f": {terms.steps[check['number'] - 1].goal}" if terms and check["what"] in ("gate", "recheck") else "."
+
+
+def _uncertain(run: Run, timeline: Timeline, approvals: list[Checkpoint], failure: Json | None) -> list[str]:
+    lines = [
+        f"Whether {_call(call)} took effect."
+        for call in timeline.of("call")
+        if call["outcome"] == "unknown" and call["effect"] != "read"
+    ]
+    context = f", with the context {_json(timeline.setup.context)}" if timeline.setup.context else ""
+    lines += [f"Whether {_call(timeline.calls[each.call])} may run{context}. Step: {each.step}." for each in approvals]
+    if terms := timeline.setup.contract:
+        reached = timeline.gates
+        for number, step in enumerate(terms.steps, 1):
+            if number not in reached:
+                lines.append(f"The gate of step {number} has not run: {step.goal}")
+            elif number in timeline.overtaken and reached[number] == "passed":
+                lines.append(f"Whether later calls have undone step {number}. Its gate has not run since.")
+    if failure:
+        lines.append(f"Missing capability, as {failure['proposed_by']} supposes: {failure['missing_capability']}.")
+    if run.output:
+        lines.append(f"The model's last words, which prove nothing: {clip(run.output, _CLAIM_CHARACTERS)}")
+    return lines
+
+
+def _proposal(
+    run: Run, timeline: Timeline, approvals: list[Checkpoint], failure: Json | None
+) -> tuple[str, list[list[str]]]:
+    def command(verb: str, *options: str) -> list[str]:
+        return ["substrate", "run", verb, *([*options, "--", run.id] if run.id.startswith("-") else [run.id, *options])]
+
+    stop = command("review", "--stop")
+    if run.reason == "effect_unknown":
+        doubted = [id for id, call in timeline.calls.items() if call["outcome"] == "unknown" and not call["result"]]
+        which = ["--call", doubted[0]] if len(doubted) > 1 else []
+        found = [command("resolve", *which, "--result", "TEXT"), command("resolve", *which, "--retry")]
+        return "Find out whether the call took effect. Give its result if it did, or let it run again.", [*found, stop]
+    if run.status == "needs_review":
+        more = ["--dollars", "D"] if run.reason == "money_limit" else []
+        choices = [command("review", "--continue", *more), command("review", "--redirect", "TEXT", *more), stop]
+        return failure["next_action"] if failure else "Continue, redirect or stop.", choices
+    if approvals:
+        verbs = ("approve", "reject")
+        return "Approve or reject.", [command(verb, "--step", each.step) for each in approvals for verb in verbs]
+    return "None: the run does not need a person.", []
+
+
+def _call(call: Json) -> str:
+    return f"{call['tool']} {_json(call['input'])}"
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
