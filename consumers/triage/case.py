@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import logging
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ RECORD = "triage"
 UNFINISHED = ["queued", "working", "waiting", "needs_review", "unscored"]
 _TOLD = ("status", "reason", "run", "branch", "pull_request")
 _PUSH_WAITS = (1, 4)
+_MOST_REST_SECONDS = 3600
 
 log = logging.getLogger(__name__)
 
@@ -80,11 +82,15 @@ class Case:
         status = self._known.get("status")
         if status in ("queued", "working"):
             return True
-        if status == "needs_review" and (self._known.get("retry") is True or self._known.get("pull_request")):
+        if status in ("pull_request_opened", "branch_ready"):
+            return False
+        if self._known.get("retry") is True or (self._known.get("opening") and self._known.get("pull_request")):
             return True
-        if status in ("pull_request_opened", "branch_ready") or (seen := self._known.get("run_version")) is None:
+        if (seen := self._known.get("run_version")) is None:
             return False
         run = await self.runs.get(self._run)
+        if run.status == "unscored" and not self._has_rested(run):
+            return False
         if run.version == seen and not self._worktree.is_dir():
             return status == "unscored"  # health cannot return until the worktree does
         # These need no claim, since the run's own lease fences them. So a bug that only waits adds nothing to the log.
@@ -93,6 +99,11 @@ class Case:
         elif run.version == seen:
             await self.runs.pick_up(run)
         return bool((await self.runs.get(self._run)).version != seen)
+
+    def _has_rested(self, run: Run) -> bool:
+        """Health may look good while the model is unreachable, so the wait doubles with each retry that fails."""
+        seconds = min(self._shop.claim_seconds * 2 ** min(run.fields.get("retries", 0), 20), _MOST_REST_SECONDS)
+        return (datetime.now(UTC) - run.updated_at).total_seconds() >= seconds
 
     async def _work(self) -> None:
         again = {"opening": False} if self._known.get("retry") is True else {}
