@@ -1,4 +1,4 @@
-"""The worker: executes the runs that are due, wakes parked ones, and passes a stop down to a run's descendants.
+"""The worker: executes the runs that are due, wakes parked ones, retries unscored ones, and passes a stop downwards.
 
 It lists the unfinished runs and unread messages once and then only follows signals. Its timers are set to each lease's
 expiry and each wait's deadline, so an idle worker asks the store nothing. It saves no cursor: the snapshots say all
@@ -14,6 +14,7 @@ from datetime import UTC, datetime
 
 from consumers.cascade import Cascade, listed
 from consumers.retries import backoff
+from consumers.unscored import Recovery
 from consumers.wakeups import Wakeups
 from harness import AgentMismatch, LeaseLost, Run, Runs
 from substrate import Event, Invalid, NotFound, Unavailable
@@ -21,12 +22,12 @@ from substrate import Event, Invalid, NotFound, Unavailable
 RETRY_SECONDS = 5
 _MOST_RETRY_SECONDS = 300
 _MOST_MISFITS = 1000
-_UNFINISHED = ["queued", "running", "waiting", "needs_review"]
+_UNSETTLED = ["queued", "running", "waiting", "needs_review", "unscored"]
 _WORTH_A_LOOK = frozenset({"status", "stop", "waiting_on", "wake_at"})
 
 log = logging.getLogger(__name__)
 
-# Draining is for good: a second worker on these would take each run and hand it back, for ever.
+# Draining is for good: a second worker on these would never take a run.
 _drained: weakref.WeakSet[Runs] = weakref.WeakSet()
 
 
@@ -42,7 +43,7 @@ class Worker:
         self._busy: dict[str, asyncio.Task[None]] = {}
         self._retries: dict[str, Iterator[float]] = {}
         self._misfits: set[str] = set()
-        self._wakeups, self._cascade = Wakeups(runs.store), Cascade(runs)
+        self._wakeups, self._cascade, self._recovery = Wakeups(runs.store), Cascade(runs), Recovery(runs)
         self._stopping = False
 
     async def run(self, stop: asyncio.Event | None = None) -> None:
@@ -50,8 +51,11 @@ class Worker:
         if self._stopping or self._runs in _drained:
             raise Invalid("A worker has already stopped on this Runs object. Make a new Runs and a new Worker.")
         agents = ", ".join(self._runs.agents)
+        contracts = ", ".join(each.name for each in self._runs.contracts)
         await self._runs.connect_model()
         log.info("Worker ready for %s, %d at a time", agents, self._concurrency)
+        if contracts:
+            log.info("Contracts: %s", contracts)
         watching = asyncio.create_task(self._watch())
         stopped = asyncio.create_task((stop or asyncio.Event()).wait())
         try:
@@ -87,7 +91,7 @@ class Worker:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def _catch_up(self) -> None:
-        async for snapshot in listed(self._runs.store, "run", {"status": {"$in": _UNFINISHED}}):
+        async for snapshot in listed(self._runs.store, "run", {"status": {"$in": _UNSETTLED}}):
             run = Run.of(snapshot)
             if run.fields.get("parent"):
                 self._cascade.check(run.id)
@@ -166,6 +170,8 @@ class Worker:
             self._look_in(id, seconds)
         try:
             halted = None if self._stopping else await self._runs.pick_up(run)
+            if not self._stopping and (wait := await self._recovery.attend(halted or run)) is not None:
+                self._look_in(id, wait)
         except AgentMismatch as error:
             self._leave(run, error)
             return
@@ -175,11 +181,11 @@ class Worker:
             self._look_at(id)  # any write at all keeps the lease from being taken, even one that is no signal here
 
     def _leave(self, run: Run, error: AgentMismatch) -> None:
-        """Nothing but a change to the run brings it back, and each agent is reported once."""
+        """Nothing but a change to the run brings it back, and each agent or contract is reported once."""
         self._wakeups.watch(run.id, ())
-        agent = str(run.fields.get("agent"))
-        if agent not in self._misfits and len(self._misfits) < _MOST_MISFITS:
-            self._misfits.add(agent)
+        missing = str(run.fields.get("contract_hash") or run.fields.get("agent"))
+        if missing not in self._misfits and len(self._misfits) < _MOST_MISFITS:
+            self._misfits.add(missing)
             log.warning("%s It is left for another worker, as are any more like it.", error)
 
 

@@ -3,6 +3,7 @@
 from harness.agent import Agent, Limits
 from harness.branching import PastEffect
 from harness.checkpoints import Checkpoint, Wait
+from harness.contracts import Contract, Gate, Scene, Step, Verdict, load_contracts
 from harness.errors import AgentMismatch, LeaseLost, NoCredentials, ToolError
 from harness.model import Model, ModelFailure
 from harness.prices import Price
@@ -14,6 +15,8 @@ __all__ = [
     "Agent",
     "AgentMismatch",
     "Checkpoint",
+    "Contract",
+    "Gate",
     "LeaseLost",
     "Limits",
     "Model",
@@ -23,9 +26,13 @@ __all__ = [
     "Price",
     "Run",
     "Runs",
+    "Scene",
+    "Step",
     "Tool",
     "ToolContext",
     "ToolError",
+    "Verdict",
     "Wait",
+    "load_contracts",
     "tool",
 ]

@@ -11,6 +11,8 @@ from harness import calling, compaction, entries
 from harness.agent import Agent
 from harness.calling import Attempt, Result
 from harness.checkpoints import Wait
+from harness.contracts.inspector import Inspector
+from harness.contracts.progress import Check
 from harness.guard import for_tools
 from harness.journal import Journal
 from harness.model import Model, ModelFailure, check_whole
@@ -25,8 +27,16 @@ Outcome = Callable[[State], Entry] | None
 
 
 class Actor:
-    def __init__(self, journal: Journal, agent: Agent, model: Model, start_child: ChildStarter) -> None:
-        self._journal, self._model, self._start_child = journal, model, start_child
+    def __init__(
+        self,
+        journal: Journal,
+        agent: Agent,
+        model: Model | None,
+        start_child: ChildStarter,
+        inspector: Inspector | None,
+    ) -> None:
+        """Only a contract run can be without a model: its health check then keeps it from asking."""
+        self._journal, self._model, self._start_child, self._inspector = journal, model, start_child, inspector
         self._tools = {tool.name: tool for tool in agent.tools}
         self._store = for_tools(journal.store)
         # A deploy may add a gate to a run that is under way, but never takes one away.
@@ -35,6 +45,7 @@ class Actor:
 
     async def ask(self, *, compact: bool) -> Outcome:
         state = self._journal.state
+        assert self._model
         try:
             async with asyncio.timeout(self._seconds_left(MODEL_TIMEOUT_SECONDS)):
                 reply = await self._model.respond(compaction.request(state) if compact else state.request())
@@ -50,6 +61,11 @@ class Actor:
         except Exception as error:
             failure = ModelFailure(describe(error), retryable=False)
         return lambda state: entries.model_failure(state, failure)
+
+    async def check(self, check: Check) -> Outcome:
+        assert self._inspector
+        found = await self._inspector.inspect(check, self._journal.state)
+        return lambda state: entries.checked(state, found)
 
     async def vet(self, call: Call) -> Outcome:
         tool, found = self._tools[call.name], await calling.vet(self._attempt(call))

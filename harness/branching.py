@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from harness import entries
 from harness.checkpoints import Answer
+from harness.contracts.progress import POSITION
 from harness.errors import held_elsewhere
 from harness.inbox import message_write
 from harness.journal import observations, read_setup
@@ -39,6 +40,9 @@ async def fork(store: Store, run: Run, turn: int, entity: str, message: str | No
         "forked_from": source,
         "origin": (await store.info()).origin,
     }
+    if run.fields.get("contract"):
+        # The files to keep are those from before the first model call, even in a fork from turn 0.
+        fields |= {"baseline": run.fields["baseline"], "failure": None, "escalations": 0, "retries": 0}
     start = {"entity": run.entity, "version": then.version}
     body = {"message": message}
     write = {"entity": entity, "op": "fork", "from": start, "kind": "forked", "fields": fields, "body": body}
@@ -57,6 +61,8 @@ async def rewind(store: Store, run: Run, turn: int, message: str | None) -> None
     then = await _after_turn(store, run, turn)
     place = {"turn": turn, "to": then.version, "at": run.version + 1}
     fields = {**entries.QUEUED, **entries.NOTHING_UNDER_WAY, "turns": turn, "settled": turn, "rewound": place}
+    if run.fields.get("contract"):
+        fields |= {name: then.fields[name] for name in (*POSITION, "artifacts")}
     withdrawn = Answer("withdrawn", f"The run was rewound to turn {turn}.")
     writes = [
         {"entity": run.entity, "kind": "rewound", "fields": fields, "body": place, "expect": {"version": run.version}},

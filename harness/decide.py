@@ -5,15 +5,20 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from harness import compaction
+from harness.contracts import progress
+from harness.contracts.progress import Check
+from harness.contracts.records import Terms
 from harness.model import Json
 from harness.prices import dollars, worst_cost
 from harness.state import MODEL_CALL, Call, State
+from harness.steps import AskModel, AwaitOutcome, Consult, Decline, Halt, Instruct, Pause, Perform, Reconcile, Step, Vet
 
 MAX_MODEL_ATTEMPTS = 5
 MAX_PARALLEL_CALLS = 16
 MAX_CRASHES = 10
 FIRST_RETRY_SECONDS = 1.0
 PAUSE = "pause"  # stands among what is running for the wait before another attempt
+CHECK = "check"  # and this for a check that a contract asks for
 
 GO_ON = ("pause_turn", "compaction")
 _FINISHED = ("end_turn", "stop_sequence")
@@ -37,73 +42,30 @@ class Now:
     rested: bool = False
 
 
-@dataclass(frozen=True)
-class AskModel:
-    reserve_microdollars: int
-    compact: bool = False
-
-
-@dataclass(frozen=True)
-class Pause:
-    seconds: float
-
-
-@dataclass(frozen=True)
-class Vet:
-    """Check a call's arguments and permission, and find out whether it needs approval."""
-
-    call: Call
-
-
-@dataclass(frozen=True)
-class Perform:
-    calls: list[Call]
-
-
-@dataclass(frozen=True)
-class Reconcile:
-    call: Call
-
-
-@dataclass(frozen=True)
-class Consult:
-    """Look at the evidence for these calls' checkpoints."""
-
-    calls: list[Call]
-
-
-@dataclass(frozen=True)
-class Decline:
-    """Answer a call with an error, without running it."""
-
-    call: Call
-    message: str
-
-
-@dataclass(frozen=True)
-class AwaitOutcome:
-    """Nothing can start until something that is running ends. Those in `cut` are to be ended at once."""
-
-    cut: Collection[str] = ()
-
-
-@dataclass(frozen=True)
-class Halt:
-    reason: str
-    detail: str | None = None
-
-
-Step = AskModel | Pause | Vet | Perform | Reconcile | Consult | Decline | AwaitOutcome | Halt
-
-
 def decide(state: State, now: Now) -> Step:
     if state.fields["stop"]:
         return _stop(state, now)
-    if MODEL_CALL in now.running or PAUSE in now.running:
+    if any(name in now.running for name in (MODEL_CALL, PAUSE, CHECK)):
         return AwaitOutcome([PAUSE] if now.draining else [])
     if state.open_calls:
         return _next_for_calls(state, now)
-    return _verdict(state) or _past_limit(state, now) or _given_up(state) or _must_leave(state, now) or _ask(state, now)
+    step = _verdict(state) or _past_limit(state, now) or _given_up(state) or _must_leave(state, now) or _ask(state, now)
+    return _under_contract(state, state.setup.contract, step, now) if state.setup.contract else step
+
+
+def _under_contract(state: State, terms: Terms, usual: Step, now: Now) -> Step:
+    """The only way to `completed` is through a whole round of checks in the last step."""
+    stands, step = state.progress, state.fields["step"]
+    if found := stands.setback:
+        if reason := progress.why_it_ends(found, state.fields):
+            said = f"The environment is not healthy. {found.sick}" if found.sick is not None else found.output
+            return Halt(reason, f"{progress.what_failed(terms, found)} {said}".strip())
+        return Instruct(progress.another_try(terms, state.fields, found))
+    if usual != Halt("completed"):
+        return Check("health") if isinstance(usual, AskModel) and not stands.healthy else usual
+    if left := progress.round_of(terms, step)[stands.passed :]:
+        return _must_leave(state, now) or (left[0] if stands.healthy else Check("health"))
+    return usual if step == len(terms.steps) else Instruct(progress.next_goal(terms, step))
 
 
 def _stop(state: State, now: Now) -> Step:

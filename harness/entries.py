@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from harness.checkpoints import Answer, Checkpoint, Wait, checkpoint_entity, hash_inputs
+from harness.contracts import escalation, progress, records
 from harness.model import Json, ModelFailure, count_tokens
 from harness.prices import cost
 from harness.setup import Setup
@@ -48,7 +49,9 @@ def started(setup: Setup, origin: str) -> Entry:
         "rewound": None,
         "origin": origin,
     }
-    return Entry("started", fields, {**dict(setup), **setup.model_dump(include={"price"})})
+    if setup.contract:
+        fields |= records.first_fields(setup.contract)
+    return Entry("started", fields, {**dict(setup), **setup.model_dump(include={"price", "contract"})})
 
 
 def model_turn(state: State, message: Json) -> Entry:
@@ -156,11 +159,29 @@ def user_message(message: Observation) -> Entry:
     return Entry("user_message", {"messages_read": message.version}, body)
 
 
-def halted(state: State, reason: str, detail: str | None, active_seconds: float) -> Entry:
+def checked(state: State, found: records.Checked) -> Entry:
+    fields: Json = {"attempt": state.fields["attempt"] + 1} if found.counted else {}
+    if found.what == "health" and found.hashes is not None:
+        fields["baseline"] = progress.digest(found.hashes)
+    if found.what == "artifacts":
+        fields["artifacts"] = found.hashes
+    return Entry(records.CHECKED, fields, found.model_dump())
+
+
+def instructed(terms: records.Terms, told: records.Instructed) -> Entry:
+    fields = {"step": told.step, "attempt": told.attempt, "retries": 0}
+    if told.why == "next_step":
+        fields["attempts"] = terms.steps[told.step - 1].attempts
+    return Entry(records.INSTRUCTED, fields, told.model_dump())
+
+
+def halted(state: State, run: str, reason: str, detail: str | None, active_seconds: float) -> Entry:
     """The run stops executing, for good or for now, and gives up its lease."""
     parked = [call.checkpoint for call in state.open_calls if call.checkpoint and REASONS[reason] == "waiting"]
-    fields = {
-        "status": REASONS[reason],
+    terms = state.setup.contract
+    status = escalation.status_for(reason, detail) if terms else REASONS[reason]
+    fields: Json = {
+        "status": status,
         "reason": reason,
         "detail": detail and clip(detail, MAX_DETAIL_CHARACTERS),
         "output": _fit(state.text) or None,
@@ -172,7 +193,11 @@ def halted(state: State, reason: str, detail: str | None, active_seconds: float)
         "lease": None,
         "lease_expires_at": None,
     }
-    return Entry("halted", {**fields, "stop": None} if REASONS[reason] in FINISHED else fields)
+    if terms and status == "needs_review":
+        failure = escalation.failure_write(state, terms, run, reason, detail)
+        fields |= {"failure": failure["entity"], "escalations": state.fields["escalations"] + 1, "stop": None}
+        return Entry("halted", fields, also=[failure])
+    return Entry("halted", {**fields, "stop": None} if status in FINISHED else fields)
 
 
 def _closed(state: State, call: Call, answer: Answer) -> Entry:

@@ -14,24 +14,11 @@ from typing import Any, assert_never
 from harness import entries, evidence, inbox
 from harness.acting import Actor, Outcome
 from harness.budget import OverBudget
-from harness.decide import (
-    GO_ON,
-    PAUSE,
-    AskModel,
-    AwaitOutcome,
-    Consult,
-    Decline,
-    Halt,
-    Now,
-    Pause,
-    Perform,
-    Reconcile,
-    Step,
-    Vet,
-    decide,
-)
+from harness.contracts.progress import Check
+from harness.decide import CHECK, GO_ON, PAUSE, Now, decide
 from harness.journal import Journal
 from harness.state import MODEL_CALL, Call
+from harness.steps import AskModel, AwaitOutcome, Consult, Decline, Halt, Instruct, Pause, Perform, Reconcile, Step, Vet
 from substrate import Invalid, TooLarge, Unavailable
 
 RELEASE_SECONDS = 5
@@ -76,10 +63,10 @@ class Execution:
                 await self._halt(Halt("not_recordable", str(refusal)))
 
     async def _next_step(self) -> Step:
-        """Messages join the conversation only where it is the user's turn: before asking, and before finishing."""
+        """Messages join the conversation only where it is the user's turn: before asking, checking or finishing."""
         state, step = self._journal.state, self._decide()
         paused = state.reply is not None and state.reply["stop_reason"] in GO_ON
-        asking = isinstance(step, AskModel) and not paused
+        asking = isinstance(step, AskModel | Check) and not paused
         finishing = isinstance(step, Halt) and step.reason != "released" and not state.open_calls
         if asking or finishing:
             await self._take_mail()
@@ -119,6 +106,13 @@ class Execution:
                 if await journal.declare([MODEL_CALL], reserve_microdollars):
                     self._vetted, self._reconciled, self._rested = set(), set(), False
                     self._launch(MODEL_CALL, self._actor.ask(compact=compact))
+            case Check():
+                await journal.commit()  # the turn that is to be checked
+                if self._decide() == step:  # unless that brought an order to stop
+                    self._launch(CHECK, self._actor.check(step))
+            case Instruct(told):
+                assert state.setup.contract
+                journal.add(entries.instructed(state.setup.contract, told))
             case Pause(seconds):
                 self._rested = True
                 self._launch(PAUSE, asyncio.sleep(seconds))
@@ -138,7 +132,7 @@ class Execution:
             case Decline(call, message):
                 journal.add(*entries.declined(state, call, message))
             case AwaitOutcome(cut):
-                self._cut([*cut, MODEL_CALL] if self._cancelled else cut)
+                self._cut([*cut, MODEL_CALL, CHECK] if self._cancelled else cut)
                 await journal.commit()
                 await self._collect()
             case Halt():
@@ -162,7 +156,7 @@ class Execution:
     async def _halt(self, halt: Halt) -> None:
         """It does not happen if an order came first, since that may have removed its cause."""
         journal = self._journal
-        entry = entries.halted(journal.state, halt.reason, halt.detail, journal.active_seconds)
+        entry = entries.halted(journal.state, journal.id, halt.reason, halt.detail, journal.active_seconds)
         if await journal.conclude(entry) and self._read_mail:
             with contextlib.suppress(Unavailable):
                 await inbox.mark_read(journal.store, journal.id, journal.state.fields["messages_read"])

@@ -2,67 +2,34 @@
 
 from __future__ import annotations
 
-import asyncio
 import builtins
 import contextlib
-import functools
 import secrets
-from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from harness import branching, entries, evidence, inbox, orders
-from harness.acting import Actor
-from harness.agent import Agent
+from harness import branching, evidence, inbox, orders
 from harness.branching import PastEffect
-from harness.budget import read_budget
 from harness.checkpoints import Checkpoint
-from harness.errors import AgentMismatch
-from harness.journal import Journal, Listener, read_setup
-from harness.lease import Lease, lease_length
-from harness.loading import AgentSource, load_agents
-from harness.loop import Execution
-from harness.model import Model
-from harness.setup import Setup
-from harness.status import ACTIVE, RESUMABLE_REASONS, Run, read_run, run_entity
-from substrate import Conflict, ExpectationFailed, Forbidden, Invalid, Page, Store
+from harness.contracts import decisions
+from harness.contracts.batch import Batch
+from harness.contracts.records import Decision
+from harness.contracts.spec import Contract
+from harness.executor import Executor
+from harness.journal import read_setup
+from harness.status import ACTIVE, RESUMABLE_REASONS, Run, run_entity
+from substrate import Conflict, Forbidden, Invalid, NotFound, Page
 
-MAX_GENERATIONS = 5
 _TAKEOVER_ATTEMPTS = 5
-_WATCH_SECONDS = 30
 
 
-class Runs:
+class Runs(Executor):
     """The runs in a store.
 
-    `agents` is a list, or the file or module that defines them (default `SUBSTRATE_AGENTS`). `model` stands in for
-    the anthropic SDK. `on_record` is called with each entry (`.kind`, `.fields`, `.body`) once it is on disk.
+    `agents` is a list, or the file or module that defines them (default `SUBSTRATE_AGENTS`). `contracts` is a
+    list, a folder or a file (default `SUBSTRATE_CONTRACTS`). `model` stands in for the anthropic SDK.
+    `on_record` is called with each entry (`.kind`, `.fields`, `.body`) once it is on disk.
     """
-
-    def __init__(
-        self,
-        store: Store,
-        agents: AgentSource = None,
-        *,
-        model: Model | None = None,
-        lease_seconds: float | None = None,
-        on_record: Listener | None = None,
-    ) -> None:
-        self.store = store
-        self._source, self._model, self._on_record = agents, model, on_record
-        self._lease_seconds = lease_length(lease_seconds)
-        self._draining = False
-
-    @functools.cached_property
-    def agents(self) -> Mapping[str, Agent]:
-        """Loaded at first use, so that reading runs needs none."""
-        return load_agents(self._source)
-
-    async def connect_model(self) -> Model:
-        """Make sure that runs can be executed here. Raises `NoCredentials`."""
-        if self._model is None:
-            self._model = await asyncio.to_thread(_claude)
-        return self._model
 
     # Executing
 
@@ -80,6 +47,39 @@ class Runs:
         setup = await self._setup(agent, request, {} if context is None else context, budget)
         return await self._start(new_id(agent) if id is None else id, setup, queue=queue)
 
+    async def start_contract(self, contract: Contract, *, id: str | None = None, queue: bool = False) -> Run:
+        """Execute a goal whose success is checked. The same id and contract twice is one run, retried if unscored."""
+        setup = await self._setup_under(contract)
+        id = new_id(contract.name) if id is None else id
+        await self._check_unused(id, setup)
+        self._library.keep(id, contract)
+        if not queue:
+            with contextlib.suppress(NotFound):
+                await self.retry_unscored(id)
+        return await self._start(id, setup, queue=queue)
+
+    async def start_batch(self, contracts: Sequence[Contract], *, id: str | None = None, queue: bool = False) -> Batch:
+        """One run for each contract, named `<id>.<name>`, one after another. If any is refused, none is started."""
+        id = new_id("batch") if id is None else id
+        named = {f"{id}.{contract.name}": contract for contract in contracts}
+        if len(named) < len(contracts):
+            raise Invalid("Two contracts in the batch have the same name. Give each a name of its own.")
+        for run, contract in named.items():
+            await self._check_unused(run, await self._setup_under(contract))
+        return Batch(id, [await self.start_contract(each, id=run, queue=queue) for run, each in named.items()])
+
+    async def retry_unscored(self, id: str) -> Run | None:
+        """Check an unscored run's health here, and queue it again if that is good. Otherwise None, and no write."""
+        run = await self.get(id)
+        if run.status != "unscored":
+            return None
+        setup = await read_setup(self.store, run.entity)
+        await self._check_fit(run, setup, acting=True)
+        inspector = self._inspector(id, setup)
+        if inspector and (await inspector.health()).passed and await decisions.requeue(self.store, run):
+            return await self.get(id)
+        return None
+
     async def resume(self, id: str) -> Run:
         """Continue a run here, taking its lease over. One with nothing to execute is returned as it is."""
         for _ in range(_TAKEOVER_ATTEMPTS):
@@ -90,10 +90,6 @@ class Runs:
                 return halted
         raise Conflict(f"The run {id} keeps changing hands. Try again.")
 
-    async def pick_up(self, run: Run) -> Run | None:
-        """Execute a run that has something to do and no live holder. None if not, or if another process was first."""
-        return await self._take(run, force=False) if await self._is_due(run) else None
-
     async def fork(
         self, id: str, *, turn: int, new_id: str | None = None, message: str | None = None, queue: bool = False
     ) -> Run:
@@ -101,16 +97,13 @@ class Runs:
         run = await self._branchable(id, queue)
         new_id = f"{id[:180]}.{secrets.token_hex(4)}" if new_id is None else new_id
         await branching.fork(self.store, run, turn, run_entity(new_id), message)
+        self._library.share(id, new_id)
         return await (self.get(new_id) if queue else self._attend(new_id, execute=True))
 
     async def rewind(self, id: str, *, turn: int, message: str | None = None, queue: bool = False) -> Run:
         """Take the run itself back to just after a turn. Its history and its bill stay."""
         await branching.rewind(self.store, await self._branchable(id, queue), turn, message)
         return await (self.get(id) if queue else self._attend(id, execute=True))
-
-    def drain(self) -> None:
-        """Have each run that executes here finish its current step, then go back to the queue."""
-        self._draining = True
 
     # Deciding: these execute no step, and need neither the agents nor a key
 
@@ -131,6 +124,22 @@ class Runs:
     async def resolve(self, id: str, *, result: str | None = None, retry: bool = False, call: str | None = None) -> Run:
         """Record what became of a call in doubt: its result, or that it may run again. The run is then queued."""
         await orders.resolve(self.store, id, result, retry, call)
+        return await self.get(id)
+
+    async def review(
+        self,
+        id: str,
+        decision: Decision,
+        *,
+        text: str | None = None,
+        attempts: int | None = None,
+        dollars: float | None = None,
+    ) -> Run:
+        """Decide on a run that needs review, which is then queued. `attempts` and `dollars` are added to what it has.
+
+        To `redirect`, `text` is the message for the model; otherwise it is a note.
+        """
+        await decisions.review(self.store, id, decision, text, attempts, dollars)
         return await self.get(id)
 
     async def stop(self, id: str, *, reason: str | None = None) -> Run:
@@ -155,9 +164,6 @@ class Runs:
         return await self.get(id)
 
     # Reading
-
-    async def get(self, id: str) -> Run:
-        return await read_run(self.store, id)
 
     async def list(
         self,
@@ -189,105 +195,10 @@ class Runs:
         return await branching.effects_after(self.store, await self.get(id), turn)
 
     async def misfit(self, id: str) -> str | None:
-        """Why the agents loaded here cannot continue the run, if they cannot."""
+        """Why the agents and contracts loaded here cannot continue the run, if they cannot."""
         run = await self.get(id)
-        return await self._elsewhere(run) or (await read_setup(self.store, run.entity)).misfit(self.agents)
-
-    async def _is_due(self, run: Run) -> bool:
-        if run.available_at is not None and run.available_at <= datetime.now(UTC):
-            return True
-        if run.status == "waiting":
-            return await evidence.has_answer(self.store, run)
-        reopens = run.finished and run.reason != "not_recordable"
-        return reopens and bool(await inbox.unread(self.store, run.id, run.fields.get("messages_read", 0)))
-
-    async def _attend(self, id: str, *, execute: bool, done: Callable[[Run], bool] = lambda run: False) -> Run:
-        while True:
-            position = (await self.store.info()).position
-            run = await self.get(id)
-            if done(run) or (run.status not in ACTIVE and not await self._is_due(run)):
-                return run
-            seconds: float = _WATCH_SECONDS
-            if execute:
-                if self._draining and not run.fields["stop"]:
-                    return run
-                if halted := await self.pick_up(run):
-                    return halted
-                if run.available_at:
-                    seconds = min(seconds, max((run.available_at - datetime.now(UTC)).total_seconds(), 0))
-            await self.store.events(after=position, entity=run.entity, limit=1, wait=seconds)
-
-    async def _setup(self, agent: str, request: str, context: Mapping[str, Any], budget: str | None) -> Setup:
-        if agent not in self.agents:
-            raise Invalid(f"There is no agent named {agent!r:.80}. The agents are: {', '.join(self.agents)}.")
-        if budget is not None:
-            await read_budget(self.store, budget)
-        return await asyncio.to_thread(Setup.of, self.agents[agent], request, context, budget)
-
-    async def _start(self, id: str, setup: Setup, *, queue: bool) -> Run:
-        entity = run_entity(id)
-        if not queue:
-            await self.connect_model()
-        entry, lease = entries.started(setup, (await self.store.info()).origin), Lease(self._lease_seconds)
-        fields = entry.fields if queue else {**entry.fields, **lease.taken()}
-        try:
-            await self.store.observe(entity, fields, kind=entry.kind, body=entry.body, expect={"version": 0})
-        except ExpectationFailed:
-            if not setup.same_job(await read_setup(self.store, entity)):
-                raise Conflict(f"The run {id} exists with another agent, request or context. Use a new id.") from None
-            return await (self.get(id) if queue else self._attend(id, execute=True))
-        return await (self.get(id) if queue else self._execute(id, lease, setup, acting=True))
-
-    async def _start_child(
-        self, parent: str, of: Setup, id: str, agent: str, request: str, context: Mapping[str, Any]
-    ) -> None:
-        if of.generation >= MAX_GENERATIONS:
-            raise Invalid(f"Runs may be nested {MAX_GENERATIONS} deep, and this one already is. Do the work in it.")
-        setup = await self._setup(agent, request, {**of.context, **context}, of.budget)
-        await self._start(id, setup.model_copy(update={"parent": parent, "generation": of.generation + 1}), queue=True)
-
-    async def _branchable(self, id: str, queue: bool) -> Run:
-        run = await self.get(id)
-        setup = await read_setup(self.store, run.entity)
-        if misfit := await self._elsewhere(run) or (None if queue else setup.misfit(self.agents)):
-            raise _mismatch(id, misfit)
-        if not queue:
-            await self.connect_model()
-        return run
-
-    async def _take(self, run: Run, *, force: bool) -> Run | None:
-        setup, acting = await read_setup(self.store, run.entity), not run.fields.get("stop")
-        if misfit := await self._elsewhere(run) or (setup.misfit(self.agents) if acting else None):
-            raise _mismatch(run.id, misfit)
-        if acting:
-            await self.connect_model()
-        lease = Lease(self._lease_seconds)
-        if not await lease.acquire(self.store, run, force=force):
-            return None
-        return await self._execute(run.id, lease, setup, acting=acting)
-
-    async def _elsewhere(self, run: Run) -> str | None:
-        here = run.fields.get("origin") == (await self.store.info()).origin
-        return None if here else "it was started on another instance of the store"
-
-    async def _execute(self, id: str, lease: Lease, setup: Setup, *, acting: bool) -> Run:
-        journal, actor = await Journal.open(self.store, run_entity(id), lease, setup, self._on_record), None
-        if acting:
-            start_child = functools.partial(self._start_child, id, setup)
-            actor = Actor(journal, self.agents[setup.agent], await self.connect_model(), start_child)
-        await Execution(journal, actor, lambda: self._draining).run()
-        return await self.get(id)
+        return await self._misfit(run, await read_setup(self.store, run.entity), acting=True)
 
 
 def new_id(agent: str) -> str:
     return f"{''.join(filter(str.isalnum, agent))[:40] or 'run'}-{secrets.token_hex(5)}"
-
-
-def _mismatch(id: str, misfit: str) -> AgentMismatch:
-    return AgentMismatch(f"The run {id} cannot continue here: {misfit}.")
-
-
-def _claude() -> Model:
-    from harness.claude import Claude
-
-    return Claude()

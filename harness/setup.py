@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from harness import prompts
 from harness.agent import Agent
+from harness.contracts.records import Terms
 from harness.model import Json
 from harness.prices import Price, listed_price
 from harness.tools import Effect
@@ -33,6 +34,7 @@ class Setup(BaseModel):
     budget: str | None
     parent: str | None = None
     generation: int = 0
+    contract: Terms | None = None
     nonce: str  # keeps idempotency keys apart when two stores have a run of one name
 
     @classmethod
@@ -65,7 +67,8 @@ class Setup(BaseModel):
         )
 
     def same_job(self, other: Self) -> bool:
-        return all(getattr(self, name) == getattr(other, name) for name in ("agent", "request", "context", "budget"))
+        same = all(getattr(self, name) == getattr(other, name) for name in ("agent", "request", "context", "budget"))
+        return same and (self.contract and self.contract.hash) == (other.contract and other.contract.hash)
 
     def misfit(self, agents: Mapping[str, Agent]) -> str | None:
         """Why today's code cannot continue this run, if it cannot."""

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from harness.agent import Limits
 from harness.checkpoints import Checkpoint
+from harness.contracts.progress import Progress
 from harness.model import Json, count_tokens, text_of
 from harness.setup import Setup
 
@@ -73,6 +74,8 @@ class State:
         self.text = ""  # the latest that the model wrote
         self.failures: list[Json] = []  # attempts at the next turn
         self.crashes = 0  # takeovers since anything was achieved
+        self.progress = Progress()  # under a contract
+        self.answers: dict[int, str] = {}  # by step, what the model said last in it
         self.messages: list[Json] = []
         self.known_tokens = 0  # the conversation's size as the model last counted it
         self.fresh_bytes = 0  # what has been added since
@@ -87,6 +90,8 @@ class State:
             self.limits = Limits(**entry.fields["limits"])
         if fold := _FOLDS.get(entry.kind):
             fold(self, entry.body)
+        if self.setup.contract:
+            self.progress = self.progress.after(entry.kind, entry.body)
 
     @property
     def turns(self) -> int:
@@ -108,6 +113,10 @@ class State:
     @property
     def open_calls(self) -> list[Call]:
         return [call for call in self.calls.values() if call.result is None]
+
+    @property
+    def answer(self) -> str:
+        return text_of(self.reply["content"]) if self.reply else ""
 
     @property
     def overflows(self) -> int:
@@ -204,6 +213,13 @@ def _user_message(state: State, body: Json) -> None:
     state.fresh_bytes += _size(body["text"])
 
 
+def _instructed(state: State, body: Json) -> None:
+    if body["why"] == "next_step":
+        state.answers[body["step"] - 1] = state.answer
+    _user_message(state, body)
+    _progress(state)
+
+
 def _compaction(state: State, body: Json) -> None:
     _begin(state)
     _user_message(state, body)
@@ -236,6 +252,7 @@ _FOLDS: dict[str | None, Callable[[State, Any], None]] = {
     "checkpoint": _checkpoint,
     "checkpoint_closed": _checkpoint_closed,
     "user_message": _user_message,
+    "instructed": _instructed,
     "compaction": _compaction,
     "rewound": _rewound,
     "taken_over": _taken_over,

@@ -32,10 +32,21 @@ REASONS: dict[str, Status] = {
     "model_rejected": "failed",
     "keeps_crashing": "failed",
     "not_recordable": "failed",
+    # Only under a contract, where the reasons above give `needs_review` or `unscored` in place of `failed`.
+    "attempts_exhausted": "needs_review",
+    "retry_forbidden": "needs_review",
+    "files_changed": "needs_review",
+    "stop_condition": "needs_review",
+    "unhealthy": "unscored",
+    "no_credentials": "unscored",
+    "gate_broken": "unscored",
 }
 
 # Their cause lies outside the run, so a resume may succeed once it is mended.
-RESUMABLE_REASONS = ("budget_exhausted", "model_unavailable", "model_rejected", "keeps_crashing", "not_recordable")
+RESUMABLE_REASONS = (
+    *("budget_exhausted", "model_unavailable", "model_rejected", "keeps_crashing", "not_recordable"),
+    *("unhealthy", "no_credentials", "gate_broken"),
+)
 
 # The limit that has to be raised for the run to go on.
 LIMIT_REASONS = {

@@ -10,6 +10,7 @@ from substrate.cli import kit
 
 @click.command(epilog=kit.examples("substrate worker --agents agents.py", "substrate worker --concurrency 16"))
 @click.option("--agents", metavar="FILE|MODULE", help="Where the agents are defined. [env: SUBSTRATE_AGENTS]")
+@click.option("--contracts", metavar="DIR", help="The contracts whose runs it may execute. [env: SUBSTRATE_CONTRACTS]")
 @click.option("--concurrency", type=click.IntRange(1, 1000), default=4, show_default=True, help="Runs at a time.")
 @click.option(
     "--drain-seconds",
@@ -19,7 +20,10 @@ from substrate.cli import kit
     help="How long the steps under way may take after SIGTERM.",
 )
 @kit.with_store(create=True)
-async def worker(store: Store, agents: str | None, concurrency: int, drain_seconds: float) -> None:
+async def worker(
+    store: Store, agents: str | None, contracts: str | None, concurrency: int, drain_seconds: float
+) -> None:
     """Execute queued runs, wake parked ones, and take over those whose process has died."""
     kit.setup_logging()
-    await Worker(Runs(store, agents), concurrency=concurrency, drain_seconds=drain_seconds).run(kit.stop_event())
+    runs = Runs(store, agents, contracts=contracts)
+    await Worker(runs, concurrency=concurrency, drain_seconds=drain_seconds).run(kit.stop_event())

@@ -38,6 +38,10 @@ def next_step(run: Run, undecided: Sequence[str] | None = None, doubted: Sequenc
         which = f"--call {shlex.quote(doubted[0])} " if len(doubted) > 1 else ""
         happened, did_not = command("resolve", id, f"{which}--result TEXT"), command("resolve", id, f"{which}--retry")
         return f"Find out whether the call took effect. If it did: {happened}. If not: {did_not}."
+    if run.status == "needs_review":
+        return f"Read the evidence with `substrate run review`, then {command('review', id, '--continue')} or stop it."
+    if run.status == "unscored":
+        return f"Once that is mended, a worker retries it, or {command('resume', id, '--contracts DIR')} does."
     if limit := LIMIT_REASONS.get(run.reason or ""):
         return f"To go on, raise the limit: {command('limits', id, '--' + limit.replace('_', '-') + ' N')}."
     if run.reason == "budget_exhausted":

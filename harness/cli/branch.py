@@ -2,7 +2,7 @@
 
 import click
 
-from harness.cli.shared import agents_option, execute, quiet_option, report, show_progress
+from harness.cli.shared import agents_option, contracts_option, execute, quiet_option, report, show_progress
 from harness.runs import Runs, new_id
 from substrate import Store
 from substrate.cli import kit
@@ -23,6 +23,7 @@ _queue_option = click.option("--queue", is_flag=True, help="Only queue the run, 
 @_message_option
 @_queue_option
 @agents_option
+@contracts_option
 @quiet_option
 @kit.json_option
 @kit.with_store()
@@ -34,6 +35,7 @@ async def fork(
     message: str | None,
     queue: bool,
     agents: str | None,
+    contracts: str | None,
     quiet: bool,
     as_json: bool,
 ) -> int:
@@ -41,7 +43,7 @@ async def fork(
 
     Exits 0 if the run succeeded, 3 if it waits or needs review, and 1 otherwise.
     """
-    runs = Runs(store, agents, on_record=None if quiet else show_progress)
+    runs = Runs(store, agents, contracts=contracts, on_record=None if quiet else show_progress)
     await _name_effects(runs, source, turn)
     if id is None:
         id = new_id(source)
@@ -60,17 +62,26 @@ async def fork(
 @_message_option
 @_queue_option
 @agents_option
+@contracts_option
 @quiet_option
 @kit.json_option
 @kit.with_store()
 async def rewind(
-    store: Store, id: str, turn: int, message: str | None, queue: bool, agents: str | None, quiet: bool, as_json: bool
+    store: Store,
+    id: str,
+    turn: int,
+    message: str | None,
+    queue: bool,
+    agents: str | None,
+    contracts: str | None,
+    quiet: bool,
+    as_json: bool,
 ) -> int:
     """Continue a run from just after turn N, erasing nothing.
 
     Exits 0 if the run succeeded, 3 if it waits or needs review, and 1 otherwise.
     """
-    runs = Runs(store, agents, on_record=None if quiet else show_progress)
+    runs = Runs(store, agents, contracts=contracts, on_record=None if quiet else show_progress)
     await _name_effects(runs, id, turn)
     work = runs.rewind(id, turn=turn, message=message, queue=queue)
     if not queue:

@@ -1,7 +1,8 @@
 """What the commands that execute a run share: options, live progress, the closing report and the exit status."""
 
 import asyncio
-from collections.abc import Awaitable
+import contextlib
+from collections.abc import AsyncIterator, Awaitable
 
 import click
 
@@ -18,11 +19,15 @@ _NOTICES = {
     "checkpoint": ("  waits", ["goal"]),
     "checkpoint_closed": ("  answer", ["status", "reason"]),
     "user_message": ("user", ["text"]),
+    "instructed": ("contract", ["text"]),
     "compaction": ("compacted", ["text"]),
 }
 
 agents_option = click.option(
     "--agents", metavar="FILE|MODULE", help="Where the agents are defined. [env: SUBSTRATE_AGENTS]"
+)
+contracts_option = click.option(
+    "--contracts", metavar="DIR", help="Where the run's contract is, if it has one. [env: SUBSTRATE_CONTRACTS]"
 )
 quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 
@@ -43,14 +48,18 @@ def show_progress(entry: Entry) -> None:
         _line("  timeout", body["tool"])
     elif entry.kind == "model_failure":
         _line("  model", body["error"])
+    elif entry.kind == "checked":
+        last = "" if body["result"] == "passed" else " ".join(body["output"].splitlines()[-2:])
+        _line("  check", f"{body['what']} {body['number'] or ''} {body['result']}. {last}")
     elif entry.kind in _NOTICES:
         label, keys = _NOTICES[entry.kind]
         known = {**entry.fields, **(body if isinstance(body, dict) else {})}
         _line(label, ": ".join(kit.show(known[key]) for key in keys if known.get(key) is not None))
 
 
-async def execute(runs: Runs, work: Awaitable[Run], *, as_json: bool) -> int:
-    """Await a run and report it. The first SIGINT or SIGTERM lets its current step finish."""
+@contextlib.asynccontextmanager
+async def draining_on_signal(runs: Runs) -> AsyncIterator[None]:
+    """The first SIGINT or SIGTERM lets the current step finish."""
 
     async def drain_when_asked() -> None:
         await stop.wait()
@@ -60,9 +69,15 @@ async def execute(runs: Runs, work: Awaitable[Run], *, as_json: bool) -> int:
     stop = kit.stop_event()
     watcher = asyncio.create_task(drain_when_asked())
     try:
-        run = await work
+        yield
     finally:
         watcher.cancel()
+
+
+async def execute(runs: Runs, work: Awaitable[Run], *, as_json: bool) -> int:
+    """Await a run and report it."""
+    async with draining_on_signal(runs):
+        run = await work
     if run.output and not as_json:
         kit.say(run.output)
     report(run, as_json=as_json)
@@ -80,7 +95,7 @@ def report(run: Run, *, as_json: bool, print_id: bool = False) -> None:
     reason = "" if run.reason in (None, "completed") else f" ({run.reason})"
     used = f"Turns: {get('turns')}. Tokens: {get('tokens')}. Cost: {dollars(get('microdollars'))}."
     for line in filter(None, [f"Run {run.id}: {run.status}{reason}. {used}", get("detail"), next_step(run)]):
-        kit.note(kit.plain(line))
+        kit.note(kit.plain(line, lines=bool(get("contract"))))
 
 
 def dollars(microdollars: object) -> str:

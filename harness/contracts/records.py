@@ -7,7 +7,7 @@ Steps and attempts count from 1. Nothing here holds a time, a token or a path ou
 | `started` | `Setup`, whose `contract` is `Terms` | Once |
 | `checked` | `Checked` | For each check of health, gates and files |
 | `instructed` | `Instructed` | When the model is given the next goal, or another attempt |
-| `halted` | None | With `status`, `reason`, `detail`; for `needs_review` also `failure`, in one commit with that entity |
+| `halted` | None | With `status`, `reason`, `detail`; in review also `failure`, committed with that entity |
 | `reviewed` | `Reviewed` | When a person decides. The observation names its writer |
 | `retried` | None | When an unscored run is queued again, its health being back |
 

@@ -1,0 +1,48 @@
+"""`run start --contract`: one file as a run, or a folder as a batch."""
+
+import os
+
+from harness.cli.advice import next_step
+from harness.cli.shared import dollars, draining_on_signal, execute, report
+from harness.contracts.batch import Batch
+from harness.contracts.library import read_contracts
+from harness.runs import Runs, new_id
+from substrate.cli import kit
+
+
+async def start_from(runs: Runs, path: str, id: str | None, *, queue: bool, quiet: bool, as_json: bool) -> int:
+    contracts, is_batch = read_contracts(path), os.path.isdir(path)
+    if id is None:
+        id = new_id("batch" if is_batch else contracts[0].name)
+        if not (queue or quiet) and all(each.agent in runs.agents for each in contracts):
+            kit.note(f"{'Batch' if is_batch else 'Run'} {id}")  # shown first, since going on after a crash needs it
+    if is_batch:
+        async with draining_on_signal(runs):
+            batch = await runs.start_batch(contracts, id=id, queue=queue)
+        _report(batch, as_json=as_json)
+        statuses = batch.counts.keys() - {"succeeded"}
+        return 0 if queue or not statuses else 3 if statuses <= {"waiting", "needs_review"} else 1
+    if queue:
+        report(await runs.start_contract(contracts[0], id=id, queue=True), as_json=as_json, print_id=True)
+        return 0
+    return await execute(runs, runs.start_contract(contracts[0], id=id), as_json=as_json)
+
+
+def _report(batch: Batch, *, as_json: bool) -> None:
+    summary = batch.summary()
+    if as_json:
+        kit.print_json(summary)
+        return
+    rows = [
+        [run["id"], run["status"], f"{run['step']}/{run['steps']}", dollars(run["microdollars"]), run["reason"] or ""]
+        for run in summary["runs"]
+    ]
+    kit.print_table(["run", "status", "step", "cost", "reason"], rows)
+    passed = f"Passed {batch.counts['succeeded']} of {batch.scored} scored"
+    rate = "Nothing was scored" if batch.pass_rate is None else f"{passed} ({batch.pass_rate:.0%})"
+    kit.say(f"{rate}. Unscored: {batch.counts['unscored']}. Cost: {dollars(summary['microdollars'])}.")
+    if batch.counts["needs_review"]:
+        kit.note("`substrate run review` shows the runs that need a person.")
+    if unscored := next((run for run in batch.runs if run.status == "unscored"), None):
+        kit.note(kit.plain(f"{unscored.id}: {unscored.fields['detail']}"))
+        kit.note(kit.plain(next_step(unscored)))

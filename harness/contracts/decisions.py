@@ -1,0 +1,103 @@
+"""Recording a person's decision about a run in review, and queueing an unscored one. Neither executes anything.
+
+Each expects the run's version, so of two people who decide at once, one is told that it was already decided.
+"""
+
+import dataclasses
+from typing import get_args
+
+from harness import entries
+from harness.agent import Limits
+from harness.contracts.records import RETRIED, REVIEWED, Decision, Reviewed
+from harness.inbox import message_write
+from harness.journal import read_setup
+from harness.model import Json
+from harness.status import LIMIT_REASONS, Run, read_run
+from harness.text import one_line
+from substrate import Conflict, ExpectationFailed, Invalid, Store
+
+MAX_ATTEMPTS_ADDED = 100
+# After these the model's own reply is the last message, and a request cannot end with that.
+_NEEDS_A_MESSAGE = ("output_limit", "refusal", "invalid_reply", "unknown_stop_reason", "context_window")
+_GO_ON = "Your last reply could not be used. A person has looked at it, and asks you to continue."
+
+
+async def review(
+    store: Store, id: str, decision: Decision, text: str | None, attempts: int | None, dollars: float | None
+) -> None:
+    _check_arguments(decision, text, attempts, dollars)
+    run = await read_run(store, id)
+    if run.status != "needs_review":
+        raise Conflict(f"The run {id} is {run.status}, and awaits no review. `substrate run review` lists which do.")
+    fields: Json = {**entries.QUEUED, "orders": run.fields["orders"] + 1}
+    message, added = None, 0
+    if decision == "stop":
+        fields["stop"] = one_line(text or "") or "Stopped in review."
+    else:
+        if run.reason == "effect_unknown":
+            raise Conflict(
+                f"The run {id} has a call that may have taken effect, so it cannot simply go on. "
+                "Record what happened with `substrate run resolve`, or stop it."
+            )
+        added = _attempts(run, attempts)
+        fields |= {"attempts": run.fields["attempts"] + added} if added else {}
+        fields["limits"] = _limits(run, (await read_setup(store, run.entity)).limits, dollars)
+        message = text if decision == "redirect" else _GO_ON if run.reason in _NEEDS_A_MESSAGE else None
+    failure = run.fields.get("failure")
+    body = Reviewed(
+        decision=decision, text=text, attempts=added, dollars=dollars, reason=run.reason, failure=failure
+    ).model_dump()
+    writes: list[Json] = [
+        {"entity": run.entity, "kind": REVIEWED, "fields": fields, "body": body, "expect": {"version": run.version}}
+    ]
+    writes += [{"entity": failure, "kind": REVIEWED, "fields": {"decision": decision}}] if failure else []
+    writes += [message_write(id, message)] if message else []
+    try:
+        await store.write_all(writes)
+    except ExpectationFailed:
+        raise Conflict(f"The run {id} changed meanwhile, so nothing was recorded. Look at it again.") from None
+
+
+async def requeue(store: Store, run: Run) -> bool:
+    """False if the run has changed since it was read."""
+    fields = {**entries.QUEUED, "retries": run.fields["retries"] + 1}
+    try:
+        await store.observe(run.entity, fields, kind=RETRIED, expect={"version": run.version})
+    except ExpectationFailed:
+        return False
+    return True
+
+
+def _check_arguments(decision: str, text: str | None, attempts: int | None, dollars: float | None) -> None:
+    if decision not in get_args(Decision):
+        raise Invalid(f"The decision is {decision!r:.80}. Choose continue, redirect or stop.")
+    if not isinstance(text, str | None) or (decision == "redirect" and not (text and text.strip())):
+        raise Invalid("Say, as text, what the agent should do differently.")
+    if decision == "stop" and (attempts, dollars) != (None, None):
+        raise Invalid("A run that is stopped needs no attempts or dollars. Leave them out, or continue it.")
+    if attempts is not None and (type(attempts) is not int or not 1 <= attempts <= MAX_ATTEMPTS_ADDED):
+        raise Invalid(f"The attempts to add are {attempts!r:.40}. Give a whole number from 1 to {MAX_ATTEMPTS_ADDED}.")
+    if dollars is not None and (type(dollars) not in (int, float) or not 0 < dollars < 1e9):
+        raise Invalid(f"The dollars to add are {dollars!r:.40}. Give a number above 0.")
+
+
+def _attempts(run: Run, given: int | None) -> int:
+    if run.fields.get("contract"):
+        return given or int(run.fields["attempt"] > run.fields["attempts"])
+    if given:
+        raise Invalid(f"The run {run.id} has no contract, so it has no attempts to add to. Leave them out.")
+    return 0
+
+
+def _limits(run: Run, first: Json, dollars: float | None) -> Json:
+    """The limit that was met grows by what the run began with. Money is only ever added by name."""
+    limits, met = dict(run.fields["limits"]), LIMIT_REASONS.get(run.reason or "")
+    if dollars is not None:
+        if limits["dollars"] is None:
+            raise Invalid(f"The run {run.id} has no money limit to add to. Leave the dollars out.")
+        limits["dollars"] = round(limits["dollars"] + dollars, 6)
+    elif met == "dollars":
+        raise Invalid(f"The run {run.id} is out of money. Say how many dollars to add, with --dollars.")
+    if met and met != "dollars":
+        limits[met] += first[met]
+    return dataclasses.asdict(Limits(**limits))
