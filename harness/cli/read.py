@@ -49,7 +49,8 @@ async def show(store: Store, id: str, agents: str | None, as_json: bool) -> None
     advice = next_step(run, undecided(steps), doubted)
     if run.status == "queued" or abandoned(run) or answered or reopened:
         start = "This run has an unread message, and" if reopened else "This run"
-        kit.say(f"\n{start} is waiting for a worker that has the agent {kit.plain(setup.agent)} and matching tools.")
+        needs = f"the contract {setup.contract.name}, the agent" if setup.contract else "the agent"
+        kit.say("\n" + kit.plain(f"{start} is waiting for a worker that has {needs} {setup.agent} and matching tools."))
         if agents or os.environ.get("SUBSTRATE_AGENTS"):
             kit.say(kit.plain(await _fit(runs, id)))
         advice = advice if undecided(steps) else carry_on(id)

@@ -80,8 +80,9 @@ async def review(
         await _print_batch(store, as_json)
     elif chosen:
         text = note if redirect is None else redirect
-        run = await Runs(store).review(id, chosen[0], text=text, attempts=attempts, dollars=money)
-        report(run, as_json=as_json)
+        runs = Runs(store)
+        run = await runs.review(id, chosen[0], text=text, attempts=attempts, dollars=money)
+        report(await runs.stop(id) if stop else run, as_json=as_json)  # stopping needs no worker
     else:
         (kit.print_json if as_json else _print_item)(await reports.review_item(store, id))
 

@@ -31,8 +31,8 @@ _HEADLINES = {
 def audit_markdown(audit: Json) -> str:
     """The value of `audit` as a document. Nothing is numbered or aligned, so one change moves no other line."""
     about = ("agent", "model", "prompt_sha256", "parent", "forked_from", "context")
-    cost = dict(audit["cost"])
-    spent = cost.pop("microdollars")
+    cost = audit["cost"]
+    spent = cost["microdollars"]
     sections = {
         "Request": _block(audit["request"], ""),
         "Contract": _contract(audit["contract"]),

@@ -15,6 +15,7 @@ from harness.status import Run, read_run
 from harness.text import clip, one_line
 from substrate import Forbidden, NotFound, Store
 
+_HEALTHY = ("health", "passed")
 _PAGE = 100
 _CLAIM_CHARACTERS = 1000
 
@@ -43,7 +44,10 @@ async def _item(store: Store, run: Run) -> Json:
     if run.status == "needs_review" and run.reason != "effect_unknown" and run.fields.get("failure"):
         with contextlib.suppress(NotFound, Forbidden):
             failure = await read_failure(store, run.fields["failure"])
-    latest = timeline.standing
+    terms = timeline.setup.contract
+    asked = terms and (terms.record.get("health") or terms.record.get("requires_env"))
+    # Health passes by default where the contract names no check of it, and that verifies nothing.
+    latest = [each for each in timeline.standing.values() if asked or (each["what"], each["result"]) != _HEALTHY]
     next_move, commands = _proposal(run, timeline, approvals, failure)
     return {
         "run": run.id,
@@ -57,8 +61,8 @@ async def _item(store: Store, run: Run) -> Json:
         "microdollars": run.fields["microdollars"],
         "failure": failure and failure["failure"],
         "tried": _tried(run, timeline),
-        "failed": _failed(timeline, [check for check in latest.values() if check["result"] != "passed"]),
-        "verified": [_verified(timeline, check) for check in latest.values() if check["result"] == "passed"],
+        "failed": _failed(timeline, [check for check in latest if check["result"] != "passed"]),
+        "verified": [_verified(timeline, check) for check in latest if check["result"] == "passed"],
         "uncertain": _uncertain(run, timeline, approvals, failure),
         "next_move": next_move,
         "commands": commands,

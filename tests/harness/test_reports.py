@@ -131,7 +131,8 @@ async def test_the_batch_has_every_run_that_needs_a_person_and_no_other(store, t
     assert "toolu" not in json.dumps(await reports.audit(store, "doubt"))
     item = items["r"]
     assert "write (1)" in item["tried"][0] and "b says yes." in item["failed"][0]
-    assert "a says yes." in item["verified"][-1] and "trust me" in item["uncertain"][-1]
+    assert item["verified"] == ["The gate of step 1 passed: a says yes."]
+    assert "trust me" in item["uncertain"][-1]
 
 
 async def test_the_commands_that_a_review_proposes_work_as_printed(local, tmp_path, processes):
@@ -143,7 +144,7 @@ async def test_the_commands_that_a_review_proposes_work_as_printed(local, tmp_pa
     assert (await processes.run(*go_on)).code == 0
     assert (await runs.resume("-it's")).fields["attempts"] == 2
     assert (await processes.run(*stop)).code == 0
-    assert (await runs.resume("-it's")).status == "stopped"
+    assert (await runs.get("-it's")).status == "stopped"
     assert (await processes.run("run", "review", "--json")).json() == []
 
 
