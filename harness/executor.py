@@ -140,6 +140,8 @@ class Executor:
         except ExpectationFailed:
             await self._check_unused(id, setup)
             return await (self.get(id) if queue else self._attend(id, execute=True))
+        if setup.contract and self._on_record and not queue:
+            self._on_record(entry)  # in a batch, this shows where one run ends and the next begins
         return await (self.get(id) if queue else self._execute(id, lease, setup, acting=True))
 
     async def _start_child(

@@ -19,7 +19,8 @@ _NOTICES = {
     "checkpoint": ("  waits", ["goal"]),
     "checkpoint_closed": ("  answer", ["status", "reason"]),
     "user_message": ("user", ["text"]),
-    "instructed": ("contract", ["text"]),
+    "started": ("contract", ["request"]),
+    "instructed": ("told", ["text"]),
     "compaction": ("compacted", ["text"]),
 }
 
