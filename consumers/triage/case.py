@@ -18,8 +18,8 @@ from consumers.triage import wording
 from consumers.triage.commands import CommandFailed
 from consumers.triage.pull_requests import PullRequests
 from consumers.triage.repository import Repository
-from harness import Agent, AgentMismatch, Model, Run, Runs, tool
-from harness.contracts import Contract
+from consumers.unscored import MAX_RETRIES
+from harness import Agent, AgentMismatch, Contract, Model, Run, Runs, tool
 from harness.toolkit import file_tools
 from substrate import Conflict, ExpectationFailed, Invalid, NotFound, Snapshot, Store, TooLarge
 
@@ -102,8 +102,10 @@ class Case:
 
     def _has_rested(self, run: Run) -> bool:
         """Health may look good while the model is unreachable, so the wait doubles with each retry that fails."""
-        seconds = min(self._shop.claim_seconds * 2 ** min(run.fields.get("retries", 0), 20), _MOST_REST_SECONDS)
-        return (datetime.now(UTC) - run.updated_at).total_seconds() >= seconds
+        if (retries := run.fields["retries"]) >= MAX_RETRIES:
+            return False
+        seconds = min(self._shop.claim_seconds * 2**retries, _MOST_REST_SECONDS)
+        return bool((datetime.now(UTC) - run.updated_at).total_seconds() >= seconds)
 
     async def _work(self) -> None:
         again = {"opening": False} if self._known.get("retry") is True else {}

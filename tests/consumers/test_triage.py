@@ -7,6 +7,7 @@ import json
 import shlex
 import subprocess
 import sys
+from itertools import pairwise
 
 import pytest
 
@@ -14,7 +15,7 @@ from consumers.triage import Triage
 from consumers.triage.repository import Repository
 from consumers.triage.wording import name_of
 from examples.triage.demo import FIX, HERE, git, make_repository
-from harness import Runs
+from harness import ModelFailure, Runs
 from harness.contracts import Contract
 from harness.testing import ScriptedModel
 from substrate import Invalid, NotFound
@@ -166,7 +167,8 @@ async def test_repeated_signals_and_a_second_daemon_give_one_pull_request(shop):
 async def test_nothing_that_a_reporter_writes_steers_triage(shop):
     id, title = "--force/$(touch x) ü.lock", "--web `touch x`; ``` @all"
     forged = {"branch": "main", "commit": "HEAD", "opening": True, "claim_holder": "me", "status": "fixed"}
-    await shop.store.correct(f"bug/{id}", {"title": title, "claim_expires_at": "2999-01-01T00:00:00Z", **forged})
+    await shop.store.observe(f"bug/{id}", {"title": title, "claim_expires_at": "2999-01-01T00:00:00Z"})
+    await shop.store.correct(f"bug/{id}", forged)
     async with shop.running(shop.triage(*FIX)):
         await shop.reaches("working", id)
         await shop.store.delete(f"bug/{id}")
@@ -248,6 +250,22 @@ async def test_a_command_that_failed_runs_again_only_on_a_persons_word(shop):
         await shop.store.observe("triage/1", {"retry": True})
         await shop.reaches("pull_request_opened")
     shop.assert_one_fix()
+
+
+async def test_a_model_that_refuses_every_call_is_tried_again_only_after_a_rest(shop):
+    class Refusing:
+        async def respond(self, request):
+            raise ModelFailure("HTTP 401: the key is wrong", retryable=False)
+
+    async def retried():
+        history = (await shop.store.history(f"run/{record['run']}")).items
+        return [(before, each) for before, each in pairwise(history) if each.kind == "retried"]
+
+    await shop.store.observe("bug/1")
+    async with shop.running(shop.triage(model=Refusing())):
+        record = await shop.reaches("unscored")
+        halt, retry = (await until(retried))[0]
+    assert (retry.recorded_at - halt.recorded_at).total_seconds() >= 0.99
 
 
 async def test_gates_that_pass_with_nothing_changed_open_nothing(shop):
