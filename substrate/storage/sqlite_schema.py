@@ -43,6 +43,8 @@ _FORMAT_1 = [
         owner TEXT NOT NULL, name TEXT NOT NULL, position INTEGER NOT NULL, updated_at INTEGER NOT NULL,
         PRIMARY KEY (owner, name)
     ) STRICT, WITHOUT ROWID""",
+    "CREATE TABLE nonces (nonce BLOB PRIMARY KEY, expires_at INTEGER NOT NULL) STRICT, WITHOUT ROWID",
+    "CREATE INDEX nonces_by_expiry ON nonces (expires_at)",
     """CREATE TABLE subscriptions (
         id TEXT PRIMARY KEY, owner TEXT NOT NULL, url TEXT NOT NULL, secret TEXT NOT NULL, types TEXT NOT NULL,
         entity TEXT, max_batch INTEGER NOT NULL, cursor INTEGER NOT NULL, previous INTEGER NOT NULL,
