@@ -144,8 +144,9 @@ def connect_sync(
     store: str | os.PathLike[str] | None = None,
     *,
     token: str | None = None,
+    key: str | os.PathLike[str] | None = None,
     writer: str | None = None,
     limits: StoreLimits | None = None,
 ) -> SyncStore:
     """Like `connect`, but open at once and blocking."""
-    return SyncStore(connect(store, token=token, writer=writer, limits=limits))
+    return SyncStore(connect(store, token=token, key=key, writer=writer, limits=limits))

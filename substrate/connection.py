@@ -13,20 +13,30 @@ def connect(
     store: str | os.PathLike[str] | None = None,
     *,
     token: str | None = None,
+    key: str | os.PathLike[str] | None = None,
     writer: str | None = None,
     limits: StoreLimits | None = None,
 ) -> Store:
     """A store to open with `async with`: a path or an HTTP URL. Default: `SUBSTRATE_STORE`, else substrate.db.
 
-    `token` (default `SUBSTRATE_TOKEN`) is the credential for HTTP. `writer` and `limits` apply to direct access; a
-    server takes the writer from the token, and has its own limits.
+    The credential for HTTP is `token`, or `key`: a private key's file or text, which signs each request. Default:
+    `SUBSTRATE_KEY`, else `SUBSTRATE_TOKEN`. `writer` names the writer for direct access, or whose `key` it is. `limits`
+    apply to direct access; a server has its own.
     """
     address = store_address(store)
     # Imported here so that a command pays only for the kind it uses.
     if is_http(address):
         from substrate.client.store import HttpStore
 
+        if key and token:
+            raise Invalid("A token and a key each say who is calling. Give one of them.")
+        if not token and (key := key or os.environ.get("SUBSTRATE_KEY")):
+            from substrate.access.keys import read_signing_key
+
+            return HttpStore(address, key=read_signing_key(key, writer))
         return HttpStore(address, token=token or os.environ.get("SUBSTRATE_TOKEN"))
+    if key:
+        raise Invalid("A key signs requests to a server, but this store is a database. Give its URL, or no key.")
     if "://" in address:
         raise Invalid(f"A store cannot be reached by {address.partition('://')[0]}://. Give a path or an HTTP URL.")
     from substrate.local import LocalStore

@@ -59,7 +59,8 @@ Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _STORE_OPTIONS = [
-    ("--writer", "NAME", "Who is writing, with direct access. A server takes it from the token."),
+    ("--writer", "NAME", "Who is writing: with direct access, or with a key file that names nobody."),
+    ("--key", "FILE", "A private key that signs each request, instead of a token. [env: SUBSTRATE_KEY]"),
     ("--token", "TOKEN", "The credential for a server. [env: SUBSTRATE_TOKEN]"),
     ("--store", "PATH|URL", "The store. [env: SUBSTRATE_STORE; default: substrate.db]"),
 ]
@@ -72,6 +73,7 @@ class Settings:
     store: str
     token: str | None
     writer: str | None
+    key: str | None = None  # by option only: `connect` weighs the environment's against a token
 
 
 def examples(*lines: str) -> str:
@@ -80,7 +82,7 @@ def examples(*lines: str) -> str:
 
 
 def store_options(command: Decorated) -> Decorated:
-    """Accept `--store`, `--token` and `--writer` on a command or group. Read them with `settings`."""
+    """Accept `--store`, `--token`, `--key` and `--writer` on a command or group. Read them with `settings`."""
     for flag, metavar, text in _STORE_OPTIONS:
         command = click.option(flag, metavar=metavar, help=text, expose_value=False, callback=_remember_text)(command)
     return command
@@ -104,6 +106,7 @@ def settings() -> Settings:
         store=store_address(given.get("substrate.store")),
         token=given.get("substrate.token") or os.environ.get("SUBSTRATE_TOKEN") or None,
         writer=given.get("substrate.writer"),
+        key=given.get("substrate.key"),
     )
 
 
@@ -119,7 +122,8 @@ def open_store(*, create: bool = False) -> Store:
             f"There is no store at {os.path.abspath(chosen.store)}. Name one with --store or SUBSTRATE_STORE, "
             "or start one with `substrate observe` or `substrate serve`."
         )
-    return connect(chosen.store, token=chosen.token, writer=chosen.writer)
+    token = click.get_current_context().meta.get("substrate.token")  # an option wins over the environment
+    return connect(chosen.store, token=token, key=chosen.key, writer=chosen.writer)
 
 
 def with_store(*, create: bool = False) -> Callable[[Callable[..., Awaitable[int | None]]], Callable[..., None]]:

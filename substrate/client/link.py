@@ -16,6 +16,7 @@ from urllib.parse import quote, urlencode
 
 import httpx
 
+from substrate.access.keys import SigningKey
 from substrate.access.operator import check_token, find_token, is_loopback
 from substrate.errors import Invalid, NotOpen, SubstrateError, TooLarge, Unavailable, from_problem
 from substrate.model import jsontext
@@ -45,7 +46,7 @@ class Request:
 
 
 class Link:
-    def __init__(self, url: str, token: str | None) -> None:
+    def __init__(self, url: str, token: str | None, key: SigningKey | None = None) -> None:
         try:
             self._base = httpx.URL(url)
             usable = self._base.host and (self._base.port or 0) < 2**16
@@ -55,6 +56,7 @@ class Link:
             raise Invalid("The store's URL is not usable. Write it like http://127.0.0.1:7411, with the token apart.")
         self.url = str(self._base).rstrip("/")
         self._token = check_token(token) if token else None
+        self._key = key
         self._client: httpx.AsyncClient | None = None
         self._quick = asyncio.Semaphore(_QUICK_REQUESTS)
         self._reached = False
@@ -156,10 +158,15 @@ class Link:
         if request.body is not None:
             headers["content-type"] = "application/json"
         timeout = httpx.Timeout(REPLY_SECONDS, connect=_CONNECT_SECONDS, read=request.reply_seconds)
-        return client.build_request(request.method, url, content=request.body, headers=headers, timeout=timeout)
+        built = client.build_request(request.method, url, content=request.body, headers=headers, timeout=timeout)
+        if self._key:
+            from substrate.client.signing import sign  # slow to import, and most clients use a token
+
+            sign(built, self._key)
+        return built
 
     def _credential(self) -> str | None:
-        if self._token is None and self._base.scheme == "http":
+        if self._token is None and self._key is None and self._base.scheme == "http":
             self._token = find_token(self._base.host, self._base.port or 80)
         return self._token
 

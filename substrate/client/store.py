@@ -16,6 +16,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
 
+from substrate.access.keys import SigningKey
 from substrate.client import sse
 from substrate.client.link import REPLY_SECONDS, Link, Request
 from substrate.errors import Conflict, Invalid, NotFound, NotOpen, SubstrateError, Unavailable
@@ -38,8 +39,8 @@ _WIDEST = StoreLimits(array_writes=MAX_POSITION, depth=180)  # the server applie
 class HttpStore(Store):
     """Opening it makes no request. Without a token, that of this user's own local server is found by its port."""
 
-    def __init__(self, url: str, *, token: str | None = None) -> None:
-        self._link = Link(url, token)
+    def __init__(self, url: str, *, token: str | None = None, key: SigningKey | None = None) -> None:
+        self._link = Link(url, token, key)
 
     async def _open(self) -> None:
         self._link.open()

@@ -1,0 +1,22 @@
+"""Signing one attempt at a request, by RFC 9421. Each call takes a new time and nonce, so a resend is no replay."""
+
+import secrets
+
+import httpx
+from http_message_signatures import HTTPMessageSigner, MappingKeyResolver, algorithms
+
+from substrate.access.keys import SigningKey
+from substrate.model import proofs
+
+
+def sign(request: httpx.Request, key: SigningKey) -> None:
+    key_id = proofs.key_id(key.principal)
+    resolver = MappingKeyResolver(public_keys={}, private_keys={key_id: key.private})
+    HTTPMessageSigner(signature_algorithm=algorithms.ED25519, key_resolver=resolver).sign(
+        request,
+        key_id=key_id,
+        label="sig",
+        nonce=secrets.token_urlsafe(16),
+        covered_component_ids=("@method", "@target-uri"),
+        body=request.content or None,
+    )
