@@ -28,7 +28,8 @@ class SigningKey(NamedTuple):
 
 def public_key(text: str) -> str:
     """The key as it is stored: 64 hex digits."""
-    text, key = text.strip(), None
+    text = text.strip()
+    key: object = None
     if "PRIVATE KEY" in text:
         raise Invalid("That is a private key, which must stay with its owner. Give the public key.")
     with suppress(ValueError, UnsupportedAlgorithm):
