@@ -28,6 +28,7 @@ COMMANDS = {
     "history": "substrate.cli.read:history",
     "tail": "substrate.cli.read:tail",
     "subscriptions": "substrate.cli.subscriptions:subscriptions",
+    "mcp": "substrate.cli.mcp:mcp",
     "verify": "substrate.cli.check:verify",
     "rebuild": "substrate.cli.check:rebuild",
 }
