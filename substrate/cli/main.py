@@ -29,6 +29,8 @@ COMMANDS = {
     "tail": "substrate.cli.read:tail",
     "subscriptions": "substrate.cli.subscriptions:subscriptions",
     "mcp": "substrate.cli.mcp:mcp",
+    "import": "substrate.cli.transfer:import_",
+    "export": "substrate.cli.transfer:export",
     "verify": "substrate.cli.check:verify",
     "rebuild": "substrate.cli.check:rebuild",
 }

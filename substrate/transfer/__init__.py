@@ -1,0 +1,1 @@
+"""Moving data between files and a store, through the `Store` interface alone and in flat memory."""
