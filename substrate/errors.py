@@ -102,6 +102,18 @@ class EntityDeleted(Conflict):
     code = "entity_deleted"
 
 
+class EntityErased(Conflict):
+    """The entity was erased, which is final for its name."""
+
+    code = "entity_erased"
+
+
+class HasForks(Conflict):
+    """The entity cannot be erased alone, since forks hold copies of its fields."""
+
+    code = "has_forks"
+
+
 class CursorAhead(Conflict):
     """The cursor is past the end of this log, so it came from another one."""
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 import builtins
 import copy
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from datetime import datetime
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 from substrate.errors import Invalid, NotOpen
-from substrate.model import admission, names, times
+from substrate.model import admission, names, times, words
+from substrate.model.embeddings import NewEmbeddings
 from substrate.model.events import Event, EventPage, Scope
 from substrate.model.inputs import SavedHead
 from substrate.model.limits import DEFAULT_PAGE, MAX_PAGE, MAX_WAIT_SECONDS, StoreLimits, check_limit, check_number
@@ -19,6 +21,7 @@ from substrate.model.records import (
     Cursor,
     Head,
     Info,
+    Link,
     Observation,
     Page,
     Rebuild,
@@ -30,7 +33,18 @@ from substrate.model.records import (
 from substrate.model.subscriptions import Delivery, NewSubscription, Subscription
 from substrate.model.writes import WriteLike, check_writes
 from substrate.signals.feed import Feed
-from substrate.storage import cursors, history, listing, log, subscriptions, verification
+from substrate.storage import (
+    cursors,
+    embeddings,
+    history,
+    links,
+    listing,
+    log,
+    search,
+    subscriptions,
+    timeline,
+    verification,
+)
 from substrate.storage.append import Append
 from substrate.storage.database import Database
 from substrate.storage.engine import Engine, now_ms
@@ -107,7 +121,7 @@ class LocalStore(Store):
             raise Invalid("version, observation and at each name a point in the past. Give one of them.")
         if version is not None:
             check_number("version", version, 1)
-        at_ms = None if at is None else times.to_ms(times.moment(at, "at"))
+        at_ms = _ms(at, "at")
         return await self.engine.read(lambda sql: history.snapshot(sql, entity, version, observation, at_ms))
 
     async def list(
@@ -126,6 +140,47 @@ class LocalStore(Store):
     async def history(self, entity: str, *, after: int = 0, limit: int = DEFAULT_PAGE) -> Page[Observation]:
         entity, after, limit = names.entity_name(entity), check_number("after", after), check_limit(limit)
         return await self.engine.read(lambda sql: history.page(sql, entity, after, limit))
+
+    async def links(self, entity: str, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Link]:
+        entity, limit = names.entity_name(entity), check_limit(limit)
+        return await self.engine.read(lambda sql: links.page(sql, entity, after, limit))
+
+    async def timeline(
+        self,
+        *,
+        types: Sequence[str] | None = None,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        descending: bool = False,
+        after: str | None = None,
+        limit: int = DEFAULT_PAGE,
+    ) -> Page[Observation]:
+        span = timeline.Span(Scope.of(types, None).types, _ms(since, "since"), _ms(until, "until"), descending)
+        check_limit(limit)
+        return await self.engine.read(lambda sql: timeline.page(sql, span, after, limit))
+
+    async def search(
+        self,
+        q: str,
+        *,
+        type: str | None = None,
+        semantic: bool = False,
+        after: str | None = None,
+        limit: int = DEFAULT_PAGE,
+    ) -> Page[Snapshot]:
+        wanted, type, limit = words.query_words(q), None if type is None else names.type_name(type), check_limit(limit)
+        if semantic and wanted:
+            from substrate.semantic import embed, similarities  # an extra
+
+            [query] = await asyncio.to_thread(embed, await self.engine.read(embeddings.model), [q])
+            score = partial(similarities, query)
+            return await self.engine.read(lambda sql: embeddings.page(sql, score, len(query), type, after, limit))
+        await search.catch_up(self.engine)
+        return await self.engine.read(lambda sql: search.page(sql, wanted, type, after, limit))
+
+    async def save_embeddings(self, model: str, items: Sequence[Mapping[str, Any]]) -> None:
+        new = NewEmbeddings.of({"model": model, "items": items})
+        await self.engine.write(lambda sql: embeddings.save(sql, new))
 
     async def info(self) -> Info:
         return Info(origin=self.engine.origin.origin, position=await self.engine.read(log.last_position))
@@ -208,6 +263,10 @@ class LocalStore(Store):
 
     async def rebuild(self) -> Rebuild:
         return await verification.rebuild(self.engine)
+
+
+def _ms(moment: datetime | str | None, what: str) -> int | None:
+    return None if moment is None else times.to_ms(times.moment(moment, what))
 
 
 def _check_page(after: str | None, limit: int) -> None:

@@ -10,7 +10,18 @@ from typing import Any, Self, TypedDict, Unpack
 
 from substrate.model.events import Event, EventPage
 from substrate.model.limits import DEFAULT_PAGE
-from substrate.model.records import Cursor, Head, Info, Observation, Page, Rebuild, Receipt, Snapshot, Verification
+from substrate.model.records import (
+    Cursor,
+    Head,
+    Info,
+    Link,
+    Observation,
+    Page,
+    Rebuild,
+    Receipt,
+    Snapshot,
+    Verification,
+)
 from substrate.model.subscriptions import Delivery, Subscription
 from substrate.model.writes import WriteLike
 
@@ -26,6 +37,7 @@ class WriteOptions(TypedDict, total=False):
     idempotency_key: str | None
     observed_at: datetime | str | None
     caused_by: str | None
+    stated_name: str | None
 
 
 class Store(ABC):
@@ -95,6 +107,18 @@ class Store(ABC):
         write = {"entity": entity, "op": "fork", "from": start, "fields": _or_empty(fields), "unset": unset}
         return await self.write({**write, **options})
 
+    async def link(self, entity: str, relation: str, to: str, **options: Unpack[WriteOptions]) -> Receipt:
+        """Relate the entity to another, which need not exist yet."""
+        return await self.write({"entity": entity, "op": "link", "link": {"relation": relation, "to": to}, **options})
+
+    async def unlink(self, entity: str, relation: str, to: str, **options: Unpack[WriteOptions]) -> Receipt:
+        """Take back a link."""
+        return await self.write({"entity": entity, "op": "unlink", "link": {"relation": relation, "to": to}, **options})
+
+    async def erase(self, entity: str, *, cascade: bool = False, **options: Unpack[WriteOptions]) -> Receipt:
+        """Destroy all the entity's content, for good. With forks, it takes `cascade`, which erases them too."""
+        return await self.write({"entity": entity, "op": "erase", "cascade": cascade, **options})
+
     # Reading
 
     @abstractmethod
@@ -128,6 +152,39 @@ class Store(ABC):
     @abstractmethod
     async def history(self, entity: str, *, after: int = 0, limit: int = DEFAULT_PAGE) -> Page[Observation]:
         """The observations after version `after`, oldest first, inherited ones included."""
+
+    @abstractmethod
+    async def links(self, entity: str, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Link]:
+        """The links from the entity, then those to it."""
+
+    @abstractmethod
+    async def timeline(
+        self,
+        *,
+        types: Sequence[str] | None = None,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        descending: bool = False,
+        after: str | None = None,
+        limit: int = DEFAULT_PAGE,
+    ) -> Page[Observation]:
+        """Observations by `observed_at`, from `since` up to but not including `until`."""
+
+    @abstractmethod
+    async def search(
+        self,
+        q: str,
+        *,
+        type: str | None = None,
+        semantic: bool = False,
+        after: str | None = None,
+        limit: int = DEFAULT_PAGE,
+    ) -> Page[Snapshot]:
+        """Snapshots that have all the words of `q`, whatever their case or accents; or else the nearest in meaning."""
+
+    @abstractmethod
+    async def save_embeddings(self, model: str, items: Sequence[Mapping[str, Any]]) -> None:
+        """Keep a unit `vector` for each `entity` at a `version`, outside the log. Another model's are dropped."""
 
     @abstractmethod
     async def info(self) -> Info:

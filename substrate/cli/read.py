@@ -1,7 +1,7 @@
 """The commands that read entities and events."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -65,8 +65,13 @@ async def get(store: Store, entity: str, provenance: bool, as_json: bool, **past
 @kit.with_store()
 async def list_(store: Store, type: str | None, where: Sequence[str], as_json: bool, **options: Any) -> None:
     """List entities, of one type or of all."""
+    found = kit.paged(store.list, type, where=values.conditions(where) or None, **options)
+    await print_snapshots(found, as_json=as_json)
+
+
+async def print_snapshots(snapshots: AsyncIterator[Snapshot], *, as_json: bool) -> None:
     await kit.print_all(
-        kit.paged(store.list, type, where=values.conditions(where) or None, **options),
+        snapshots,
         ["entity", "version", "updated", "fields"],
         lambda snapshot: [snapshot.entity, snapshot.version, snapshot.updated_at, " ".join(_words(snapshot.fields))],
         as_json=as_json,
@@ -85,7 +90,7 @@ async def history(store: Store, entity: str, as_json: bool, **options: Any) -> N
     await kit.print_all(
         kit.paged(store.history, entity, **options),
         ["version", "recorded", "writer", "op", "kind", "content"],
-        lambda fact: [fact.version, fact.recorded_at, fact.writer.id, fact.op, fact.kind, _content(fact)],
+        lambda fact: [fact.version, fact.recorded_at, fact.writer.id, fact.op, fact.kind, content(fact)],
         as_json=as_json,
         empty="No observations after that version.",
     )
@@ -158,8 +163,14 @@ def _words(fields: dict[str, Any]) -> list[str]:
     return [f"{key}={kit.to_json(fields[key]) if ' ' in text else text}" for key, text in spelled.items()]
 
 
-def _content(fact: Observation) -> str:
+def content(fact: Observation) -> str:
     parts = _words(fact.fields)
+    if fact.erased:
+        parts.append("(erased)")
+    if fact.link:
+        parts.append(f"({fact.link['relation']} {fact.link['to']})")
+    if fact.stated_name:
+        parts.append(f"(says it is {fact.stated_name})")
     if fact.source:
         parts.insert(0, f"(from {fact.source.get('entity')} at version {fact.source.get('version')})")
     if fact.unset:

@@ -113,6 +113,41 @@ def fork(source: str, version: int | None, observation: str | None, **given: Any
     _send("fork", **given)
 
 
+@click.command(epilog=kit.examples("substrate link task/42 fixes bug/7"))
+@click.argument("entity")
+@click.argument("relation")
+@click.argument("to")
+@_write_options
+def link(relation: str, to: str, **given: Any) -> None:
+    """Relate one entity to another."""
+    _send("link", link={"relation": relation, "to": to}, **given)
+
+
+@click.command(epilog=kit.examples("substrate unlink task/42 fixes bug/7"))
+@click.argument("entity")
+@click.argument("relation")
+@click.argument("to")
+@_write_options
+def unlink(relation: str, to: str, **given: Any) -> None:
+    """Take back a link."""
+    _send("unlink", link={"relation": relation, "to": to}, **given)
+
+
+@click.command(epilog=kit.examples("substrate erase person/7", "substrate erase run/dec --cascade --yes"))
+@click.argument("entity")
+@click.option("--cascade", is_flag=True, help="Erase its forks too.")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@_write_options
+def erase(yes: bool, **given: Any) -> None:
+    """Destroy all of an entity's content, for good.
+
+    Its name can never be used again. To hide it and keep its history, use delete.
+    """
+    if not yes:
+        click.confirm(f"Erase {kit.plain(given['entity'])}? This cannot be undone.", abort=True, err=True)
+    _send("erase", **given)
+
+
 def _send(
     op: str,
     *,
@@ -152,7 +187,7 @@ async def _commit(write: Write) -> Receipt:
 
 
 def _describe(receipt: Receipt, op: str) -> str:
-    state = {"delete": "deleted ", "restore": "shown again "}.get(op, "")
+    state = {"delete": "deleted ", "restore": "shown again ", "erase": "erased "}.get(op, "")
     sentences = [f"{receipt.entity} is {state}at version {receipt.version} (position {receipt.position})."]
     if receipt.replayed:
         sentences = [f"Already recorded as version {receipt.version} of {receipt.entity}. Nothing new was written."]

@@ -20,8 +20,9 @@ from substrate.access.keys import SigningKey
 from substrate.client import sse
 from substrate.client.link import REPLY_SECONDS, Link, Request
 from substrate.errors import Conflict, Invalid, NotFound, NotOpen, SubstrateError, Unavailable
-from substrate.model import jsontext, names, times
+from substrate.model import jsontext, names, records, times
 from substrate.model.cursors import SavedPosition
+from substrate.model.embeddings import NewEmbeddings
 from substrate.model.events import Event, EventPage, Scope
 from substrate.model.inputs import SavedHead
 from substrate.model.limits import DEFAULT_PAGE, MAX_POSITION, MAX_WAIT_SECONDS, StoreLimits, check_limit, check_number
@@ -99,7 +100,7 @@ class HttpStore(Store):
             f"/v1/entities/{_entity(entity)}",
             version=None if version is None else check_number("version", version, 1),
             observation=observation,
-            at=None if at is None else times.moment(at, "at").isoformat(),
+            at=_time(at, "at"),
         )
 
     async def list(
@@ -127,6 +128,49 @@ class HttpStore(Store):
     async def history(self, entity: str, *, after: int = 0, limit: int = DEFAULT_PAGE) -> Page[Observation]:
         path = f"/v1/history/{_entity(entity)}"
         return await self._get(Page[Observation], path, after=check_number("after", after), limit=check_limit(limit))
+
+    async def links(self, entity: str, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[records.Link]:
+        return await self._get(
+            Page[records.Link], f"/v1/links/{_entity(entity)}", after=after, limit=check_limit(limit)
+        )
+
+    async def timeline(
+        self,
+        *,
+        types: Sequence[str] | None = None,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        descending: bool = False,
+        after: str | None = None,
+        limit: int = DEFAULT_PAGE,
+    ) -> Page[Observation]:
+        return await self._get(
+            Page[Observation],
+            "/v1/timeline",
+            type=Scope.of(types, None).types,
+            since=_time(since, "since"),
+            until=_time(until, "until"),
+            descending=descending or None,
+            after=after,
+            limit=check_limit(limit),
+        )
+
+    async def search(
+        self,
+        q: str,
+        *,
+        type: str | None = None,
+        semantic: bool = False,
+        after: str | None = None,
+        limit: int = DEFAULT_PAGE,
+    ) -> Page[Snapshot]:
+        query = {"q": q, "type": type, "semantic": semantic or None, "after": after, "limit": check_limit(limit)}
+        # The first search after many writes has to index them.
+        return await self._ask(Page[Snapshot], Request("GET", "/v1/search", query, reply_seconds=None, quick=False))
+
+    async def save_embeddings(self, model: str, items: Sequence[Mapping[str, Any]]) -> None:
+        new = NewEmbeddings.of({"model": model, "items": items})
+        await self._link.call(Request("PUT", "/v1/embeddings", body=jsontext.encode(new)))
 
     async def info(self) -> Info:
         return await self._get(Info, "/v1/info")
@@ -240,6 +284,10 @@ class HttpStore(Store):
 def _scope(types: Sequence[str] | None, entity: str | None) -> dict[str, Any]:
     scope = Scope.of(types, entity)
     return {"type": scope.types, "entity": scope.entity}
+
+
+def _time(moment: datetime | str | None, what: str) -> str | None:
+    return None if moment is None else times.moment(moment, what).isoformat()
 
 
 def _entity(name: str) -> str:

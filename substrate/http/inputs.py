@@ -26,7 +26,7 @@ class Query(Input):
     @classmethod
     def parse(cls, query_string: bytes) -> dict[str, Any]:
         """The keys that were given, as arguments for the store."""
-        if not query_string:
+        if not query_string and not any(field.is_required() for field in cls.model_fields.values()):
             return {}
         try:
             pairs = parse_qsl(query_string.decode(), True, errors="strict", max_num_fields=_MAX_QUERY_KEYS)
@@ -82,6 +82,19 @@ class ListQuery(PageQuery):
 class HistoryQuery(Query):
     after: Position = Field(0, description="Start after this version.")
     limit: Limit = DEFAULT_PAGE
+
+
+class TimelineQuery(PageQuery):
+    types: list[str] = Field(default_factory=list, alias="type", description="Only these types. May be repeated.")
+    since: str | None = Field(None, description="From this time on, in RFC 3339 with a zone.")
+    until: str | None = Field(None, description="Before this time.")
+    descending: bool = Field(False, description="Newest first.")
+
+
+class SearchQuery(PageQuery):
+    q: str = Field(description="Plain text. A match has all of its words.")
+    type: str | None = None
+    semantic: bool = Field(False, description="Rank by meaning instead.")
 
 
 class ScopeQuery(Query):

@@ -12,9 +12,21 @@ from substrate.http.replies import Reply
 from substrate.http.route import Call, Route
 from substrate.http.sse import EVENT_STREAM, EventStream
 from substrate.model.cursors import SavedPosition
+from substrate.model.embeddings import NewEmbeddings
 from substrate.model.events import Event, EventPage
 from substrate.model.inputs import SavedHead
-from substrate.model.records import Cursor, Info, Observation, Page, Rebuild, Receipt, Record, Snapshot, Verification
+from substrate.model.records import (
+    Cursor,
+    Info,
+    Link,
+    Observation,
+    Page,
+    Rebuild,
+    Receipt,
+    Record,
+    Snapshot,
+    Verification,
+)
 from substrate.model.subscriptions import Delivery, NewSubscription, Subscription
 from substrate.model.writes import Write
 
@@ -43,6 +55,27 @@ async def list_entities(call: Call) -> Page[Snapshot]:
 async def get_history(call: Call) -> Page[Observation]:
     """An entity's observations, oldest first, inherited ones included."""
     return await call.store.history(call.path["entity"], **call.query)
+
+
+async def list_links(call: Call) -> Page[Link]:
+    """The links from an entity, then those to it."""
+    return await call.store.links(call.path["entity"], **call.query)
+
+
+async def get_timeline(call: Call) -> Page[Observation]:
+    """Observations across entities, by `observed_at`."""
+    return await call.store.timeline(**call.query)
+
+
+async def search(call: Call) -> Page[Snapshot]:
+    """Snapshots by their text or its meaning."""
+    return await call.store.search(**call.query)
+
+
+async def save_embeddings(call: Call) -> None:
+    """Keep vectors for searching by meaning, outside the log."""
+    new = NewEmbeddings.of(call.body)
+    await call.store.save_embeddings(new.model, [dict(item) for item in new.items])
 
 
 async def get_info(call: Call) -> Info:
@@ -147,6 +180,10 @@ ROUTES = (
     Route("GET", "/v1/entities/{entity:rest}", get_entity, Snapshot, inputs.SnapshotQuery),
     Route("GET", "/v1/entities", list_entities, Page[Snapshot], inputs.ListQuery),
     Route("GET", "/v1/history/{entity:rest}", get_history, Page[Observation], inputs.HistoryQuery),
+    Route("GET", "/v1/links/{entity:rest}", list_links, Page[Link], inputs.PageQuery),
+    Route("GET", "/v1/timeline", get_timeline, Page[Observation], inputs.TimelineQuery),
+    Route("GET", "/v1/search", search, Page[Snapshot], inputs.SearchQuery),
+    Route("PUT", "/v1/embeddings", save_embeddings, body=NewEmbeddings, statuses=(204,)),
     Route("GET", "/v1/info", get_info, Info),
     Route("GET", "/v1/events", list_events, EventPage, inputs.EventsQuery),
     Route("GET", "/v1/events/stream", stream_events, Event, inputs.StreamQuery, media_type=EVENT_STREAM),

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from substrate.errors import (
     EntityDeleted,
+    EntityErased,
     ExpectationFailed,
     FieldPinned,
     IdempotencyConflict,
@@ -33,7 +34,9 @@ class Draft(NamedTuple):
         return len(self.change) + len(self.body or b"")
 
 
-def draft(writes: list[Write], limits: StoreLimits) -> list[Draft]:
+def draft(writes: list[Write], limits: StoreLimits, *, internal: bool = False) -> list[Draft]:
+    if not internal and (own := next((write.entity for write in writes if write.entity.startswith("_")), None)):
+        raise Invalid(f"Types that start with _ are the store's own. Choose another name than {own}.")
     drafts = [_draft(write, limits) for write in writes]
     if (size := sum(each.size for each in drafts)) > limits.request_bytes:
         raise TooLarge(
@@ -45,6 +48,8 @@ def draft(writes: list[Write], limits: StoreLimits) -> list[Draft]:
 
 def admit(write: Write, state: State) -> list[str]:
     """Raise if the write is refused; otherwise return the fields that pins keep it from setting."""
+    if state.erased and write.op != "erase":
+        refuse_hidden(write.entity, state)
     if write.expect:
         _check_expectation(write.entity, write.expect, state)
     if write.op == "fork":
@@ -54,8 +59,8 @@ def admit(write: Write, state: State) -> list[str]:
             )
     elif not state.version and write.op != "observe":
         raise NotFound(f"There is no {write.entity} to {write.op}. Check the name, or observe it first.")
-    elif write.op not in ("delete", "restore"):
-        refuse_deleted(write.entity, state)
+    elif write.op not in ("delete", "restore", "erase"):
+        refuse_hidden(write.entity, state)
     if write.op != "observe":
         return []
     shadowed = [name for name in dict.fromkeys([*write.fields, *write.unset]) if state.is_pinned(name)]
@@ -69,7 +74,9 @@ def admit(write: Write, state: State) -> list[str]:
     return shadowed
 
 
-def refuse_deleted(entity: str, state: State) -> None:
+def refuse_hidden(entity: str, state: State) -> None:
+    if state.erased:
+        raise EntityErased(f"{entity} was erased, which is final. Nothing was written. Use a new name.", entity=entity)
     if state.deleted:
         raise EntityDeleted(f"{entity} is deleted. Nothing was written. Restore it first.", entity=entity)
 
@@ -99,8 +106,6 @@ def check_replay(again: Draft, first: Entry) -> None:
 
 
 def _draft(write: Write, limits: StoreLimits) -> Draft:
-    if write.entity.startswith("_"):
-        raise Invalid(f"Types that start with _ are the store's own. Choose another name than {write.entity}.")
     change: Change = {}
     if write.fields:
         change["fields"] = write.fields
@@ -108,6 +113,12 @@ def _draft(write: Write, limits: StoreLimits) -> Draft:
         change["unset"] = write.unset
     if write.source:
         change["from"] = write.source.model_dump(exclude_none=True)
+    if write.link:
+        change["link"] = write.link.model_dump()
+    if write.cascade:
+        change["cascade"] = True
+    if write.stated_name:
+        change["stated_name"] = write.stated_name
     encoded = jsontext.encode(change)
     if len(encoded) > 2 * limits.snapshot_bytes + 1024:  # more than setting one full snapshot and unsetting another
         raise _too_many_fields(write.entity, len(encoded), limits)

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from substrate.model import jsontext, times
 from substrate.model.events import Event, EventData
-from substrate.model.header import Header, observation_hash, read_change, read_header
+from substrate.model.header import Change, Header, observation_hash, read_change, read_header
 from substrate.model.limits import EVENT_FIELDS_BYTES
 from substrate.model.merge import assignments
+from substrate.model.names import type_of
 from substrate.model.records import Observation, Receipt, Writer
 
 _EVENT_TYPES = {
@@ -16,6 +17,9 @@ _EVENT_TYPES = {
     "delete": "deleted",
     "restore": "restored",
     "fork": "forked",
+    "link": "linked",
+    "unlink": "unlinked",
+    "erase": "erased",
 }
 
 
@@ -24,10 +28,12 @@ class Entry(NamedTuple):
 
     position: int
     version: int
-    # Copied from the header, for the indexes.
+    # Copied from the header and the change, for the indexes.
     entity: str
     type: str
-    target: str | None  # the other entity that it names
+    forked_from: str | None
+    target: str | None  # where a link leads
+    target_type: str | None
     recorded_at: int
     observed_at: int
     foreign_id: str | None  # its id, if it came from a peer
@@ -44,11 +50,16 @@ class Entry(NamedTuple):
     body: bytes | None
 
 
-def indexed(header: Header) -> tuple[str, str, str | None, int, int]:
-    """The columns from `entity` to `observed_at`."""
+INDEXED = slice(Entry._fields.index("entity"), Entry._fields.index("foreign_id"))
+
+
+def indexed(header: Header, change: Change) -> tuple[str, str, str | None, str | None, str | None, int, int]:
+    """The `INDEXED` columns."""
     observed_at = header.recorded_at if header.observed_at is None else header.observed_at
-    target = header.inherits.entity if header.inherits else None
-    return header.entity, header.entity.partition("/")[0], target, header.recorded_at, observed_at
+    source = header.inherits.entity if header.inherits else None
+    target = change["link"]["to"] if "link" in change else None
+    entity, target_type = header.entity, target and type_of(target)
+    return entity, type_of(entity), source, target, target_type, header.recorded_at, observed_at
 
 
 def receipt(entry: Entry, header: Header, *, replayed: bool) -> Receipt:
@@ -80,6 +91,9 @@ def observation(entry: Entry) -> Observation:
         changed=jsontext.decode(entry.changed),
         shadowed=header.shadowed,
         source={"entity": inherits.entity, "version": inherits.count} if inherits else None,
+        link=change.get("link"),
+        erased=entry.change is None,
+        stated_name=change.get("stated_name"),
         writer=_writer(entry, header),
         recorded_at=times.from_ms(entry.recorded_at),
         observed_at=times.from_ms(entry.observed_at),
@@ -90,8 +104,8 @@ def observation(entry: Entry) -> Observation:
 
 
 def event(entry: Entry) -> Event:
-    header, changed = read_header(entry.header), jsontext.decode(entry.changed)
-    written = {name: value for name, present, value in assignments(header, read_change(entry.change)) if present}
+    header, change, changed = read_header(entry.header), read_change(entry.change), jsontext.decode(entry.changed)
+    written = {name: value for name, present, value in assignments(header, change) if present}
     fields = {name: written[name] for name in changed if name in written}
     truncated = len(entry.change or b"") > EVENT_FIELDS_BYTES and len(jsontext.encode(fields)) > EVENT_FIELDS_BYTES
     happened = "created" if entry.version == 1 and header.op == "observe" else _EVENT_TYPES[header.op]
@@ -112,6 +126,7 @@ def event(entry: Entry) -> Event:
             changed=changed,
             fields=None if truncated else fields,
             truncated=truncated,
+            link=change.get("link"),
             writer=_writer(entry, header),
             caused_by=header.caused_by,
         ),

@@ -30,6 +30,11 @@ class EventData(Record):
         description="The new values of `changed`; one that was unset is absent. Left out past 16 KiB.",
     )
     truncated: bool = Field(default=False, exclude_if=lambda truncated: not truncated)
+    link: dict[str, str] | None = Field(
+        default=None,
+        exclude_if=lambda link: link is None,
+        description="A link's `relation`, and the entity it leads `to`.",
+    )
     writer: Writer
     caused_by: str | None
 
@@ -102,6 +107,10 @@ class Event(Record):
         return self.data.truncated
 
     @property
+    def link(self) -> dict[str, str] | None:
+        return self.data.link
+
+    @property
     def writer(self) -> Writer:
         return self.data.writer
 
@@ -138,6 +147,10 @@ class Scope:
         return cls(unique, None if entity is None else names.entity_name(entity))
 
     def holds(self, event: Event) -> bool:
+        """A link's event is in the scopes of both its ends."""
+        data = event.data
         if self.entity is not None:
-            return event.data.entity == self.entity
-        return not self.types or event.data.entity_type in self.types
+            return data.entity == self.entity or (data.link is not None and data.link["to"] == self.entity)
+        if not self.types or data.entity_type in self.types:
+            return True
+        return data.link is not None and names.type_of(data.link["to"]) in self.types

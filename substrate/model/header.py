@@ -75,7 +75,7 @@ class Payload(NamedTuple):
 
 
 Change = dict[str, Any]
-"""`fields`, `unset` and `from` as the writer gave them, and `copied`: what an unpin or a fork took from a snapshot."""
+"""A write's content but its body, as given, and `copied`: what an unpin or a fork took from a snapshot."""
 
 
 def read_header(data: bytes) -> Header:

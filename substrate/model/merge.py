@@ -67,6 +67,7 @@ class State:
     frontier: Mapping[str, int] = field(default_factory=dict)  # the latest observation from each origin
     registers: Mapping[str, Register] = field(default_factory=dict)
     deletion: Register | None = None
+    erased: bool = False
 
     @cached_property
     def fields(self) -> dict[str, Any]:
@@ -78,7 +79,7 @@ class State:
 
     @property
     def deleted(self) -> bool:
-        return self.deletion is not None and self.deletion.winner.present
+        return self.erased or (self.deletion is not None and self.deletion.winner.present)
 
     def is_pinned(self, name: str) -> bool:
         return name in self.registers and self.registers[name].winner.rank == CORRECT
@@ -86,6 +87,13 @@ class State:
 
 def merge(state: State, header: Header, change: Change) -> tuple[State, list[str]]:
     """The state with one more observation in it, and the fields whose value that changed."""
+    version = state.version + 1 + (header.inherits.count if header.inherits else 0)
+    updated_at, frontier = (
+        max(state.updated_at, header.recorded_at),
+        _furthest(state.frontier, {header.origin: header.seq}),
+    )
+    if state.erased or header.op == "erase":  # it beats everything, earlier or later
+        return State(version, updated_at, frontier, erased=True), []
     precedence = (_RANKS.get(header.op, OBSERVE), header.recorded_at, header.origin, header.seq)
     registers, deletion, changed = dict(state.registers), state.deletion, []
     for name, present, value in assignments(header, change):
@@ -95,14 +103,7 @@ def merge(state: State, header: Header, change: Change) -> tuple[State, list[str
             changed.append(name)
     if header.op in ("delete", "restore"):
         deletion = assign(deletion, Assignment(*precedence, header.op == "delete"), header.frontier)
-    merged = State(
-        version=state.version + 1 + (header.inherits.count if header.inherits else 0),
-        updated_at=max(state.updated_at, header.recorded_at),
-        frontier=_furthest(state.frontier, {header.origin: header.seq}),
-        registers=registers,
-        deletion=deletion,
-    )
-    return merged, changed
+    return State(version, updated_at, frontier, registers, deletion), changed
 
 
 def assignments(header: Header, change: Change) -> Iterator[tuple[str, bool, Any]]:

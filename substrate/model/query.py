@@ -1,14 +1,13 @@
 """`where` and `order` for listings. They are evaluated here, not in SQL, so every database gives the same answer."""
 
-import base64
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from substrate.errors import Invalid, SubstrateError
-from substrate.model import jsontext, names
-from substrate.model.limits import MAX_PAGE, check_number
+from substrate.errors import Invalid
+from substrate.model import jsontext, names, paging
+from substrate.model.limits import MAX_PAGE
 
 UPDATED = "$updated"
 MAX_CONDITIONS = 50
@@ -89,20 +88,14 @@ class Query:
         return self.after is None or (key < self.after if self.descending else key > self.after)
 
     def cursor(self, key: SortKey) -> str:
-        return base64.urlsafe_b64encode(jsontext.encode([self.order, *key])).decode().rstrip("=")
+        return paging.to_cursor(self.order, *key)
 
 
 def _read_cursor(cursor: str, order: str | None) -> SortKey:
-    try:
-        ordered_by, kind, value, entity = jsontext.parse(base64.urlsafe_b64decode(cursor + "=="))
-        fits = kind in range(5) and isinstance(value, str if kind >= 3 else int | float)
-        if order == UPDATED:
-            check_number("after", value)
-        if ordered_by == order and fits:
-            return kind, value, names.entity_name(entity)
-    except (ValueError, TypeError, SubstrateError):
-        pass
-    raise Invalid("after is not a cursor of this listing. Pass the next of its last page, with the same order.")
+    ordered_by, kind, value, entity = paging.from_cursor(cursor, object, int, int if order == UPDATED else object, str)
+    if ordered_by != order or kind not in range(5) or not isinstance(value, str if kind >= 3 else int | float):
+        raise paging.bad_cursor()
+    return kind, value, entity
 
 
 def _conditions(where: Mapping[str, Any] | None) -> tuple[Condition, ...]:

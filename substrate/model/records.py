@@ -38,6 +38,21 @@ class Receipt(Record):
     changed: list[str] = Field(description="The fields whose value this write changed.")
     shadowed: list[str] = Field(description="The fields that a correction kept this write from setting.")
     replayed: bool
+    guest_token: str | None = Field(
+        default=None,
+        exclude_if=lambda token: token is None,
+        repr=False,
+        description="For a guest's new entity: the token with which to read it and follow up.",
+    )
+
+
+class Link(Record):
+    """A relation between two entities. An automatic one comes from a `$ref` in the field of that name."""
+
+    source: str = Field(alias="from")
+    relation: str
+    to: str
+    automatic: bool
 
 
 class LostWrite(Record):
@@ -77,6 +92,9 @@ class Observation(Record):
     changed: list[str]
     shadowed: list[str]
     source: dict[str, Any] | None = Field(default=None, alias="from", description="A fork's source and its version.")
+    link: dict[str, str] | None = Field(default=None, description="A link's `relation`, and the entity it leads `to`.")
+    erased: bool = Field(default=False, description="Its content was destroyed.")
+    stated_name: str | None = Field(default=None, description="Who the writer said it acted for. Unverified.")
     writer: Writer
     recorded_at: Time
     observed_at: Time

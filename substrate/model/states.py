@@ -11,19 +11,29 @@ def pack(state: State) -> bytes:
     """All of the state but the winning values, which are stored beside it as `encoded_fields`."""
     registers = {name: _pack(register) for name, register in state.registers.items()}
     deletion = state.deletion and _pack(state.deletion)
-    return jsontext.encode([state.version, state.updated_at, state.frontier, registers, deletion])
+    return jsontext.encode([state.version, state.updated_at, state.frontier, registers, deletion, state.erased])
 
 
 def unpack(encoded_fields: bytes, packed: bytes) -> State:
     fields = jsontext.decode(encoded_fields)
-    version, updated_at, frontier, registers, deletion = jsontext.decode(packed)
+    version, updated_at, frontier, registers, deletion, erased = jsontext.decode(packed)
     return State(
         version,
         updated_at,
         frontier,
         {name: _unpack(register, fields.get(name)) for name, register in registers.items()},
         deletion and _unpack(deletion, None),
+        erased,
     )
+
+
+def pack_register(register: Register) -> bytes:
+    """For one that has no value, only presence."""
+    return jsontext.encode(_pack(register))
+
+
+def unpack_register(packed: bytes) -> Register:
+    return _unpack(jsontext.decode(packed), None)
 
 
 def snapshot(entity: str, state: State) -> Snapshot:

@@ -10,14 +10,14 @@ from substrate.model import jsontext, names, times
 from substrate.model.inputs import Input
 from substrate.model.limits import MAX_POSITION, StoreLimits
 
-Op = Literal["observe", "correct", "unpin", "delete", "restore", "fork"]
+Op = Literal["observe", "correct", "unpin", "delete", "restore", "fork", "link", "unlink", "erase"]
 EntityName = Annotated[str, AfterValidator(names.entity_name)]
 
 
 class Expect(Input):
     """What must hold, inside the transaction, for the write to happen."""
 
-    version: int | None = Field(None, ge=0, le=MAX_POSITION, description="0: the entity must not exist.")
+    version: int | None = Field(default=None, ge=0, le=MAX_POSITION, description="0: the entity must not exist.")
     fields: dict[str, Any] = Field(default_factory=dict, description="null matches an absent field.")
 
 
@@ -25,8 +25,15 @@ class ForkSource(Input):
     """The snapshot that a fork starts from: by version, by observation, or else the latest."""
 
     entity: EntityName
-    version: int | None = Field(None, ge=1, le=MAX_POSITION)
+    version: int | None = Field(default=None, ge=1, le=MAX_POSITION)
     observation: str | None = None
+
+
+class LinkTo(Input):
+    """A named relation from the write's entity to another."""
+
+    relation: Annotated[str, AfterValidator(lambda name: names.label(name, "A relation"))]
+    to: EntityName
 
 
 class Write(Input):
@@ -34,15 +41,18 @@ class Write(Input):
 
     entity: EntityName = Field(examples=["task/42"])
     op: Op = "observe"
-    kind: str | None = Field(None, description="The writer's own label.")
+    kind: str | None = Field(default=None, description="The writer's own label.")
     fields: dict[str, Any] = Field(default_factory=dict, description="Merged into the snapshot, key by key.")
     unset: list[str] = Field(default_factory=list, strict=False)
-    body: Any = Field(None, description="Kept in the history only.")
+    body: Any = Field(default=None, description="Kept in the history only.")
     expect: Expect | None = None
     idempotency_key: str | None = None
     observed_at: Annotated[times.Time, BeforeValidator(lambda given: times.moment(given, "observed_at"))] | None = None
-    caused_by: str | None = Field(None, description="The id of an observation.")
-    source: ForkSource | None = Field(None, alias="from")
+    caused_by: str | None = Field(default=None, description="The id of an observation.")
+    source: ForkSource | None = Field(default=None, alias="from")
+    link: LinkTo | None = None
+    cascade: bool = Field(default=False, description="With `erase`: erase the entity's forks too.")
+    stated_name: str | None = Field(default=None, description="Who the writer says it acts for. Nothing checks it.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -52,15 +62,21 @@ class Write(Input):
             names.label(self.idempotency_key, "idempotency_key")
         if self.caused_by is not None:
             names.label(self.caused_by, "caused_by")
+        if self.stated_name is not None:
+            names.label(self.stated_name, "stated_name")
         if self.unset and (both := self.fields.keys() & self.unset):
             raise Invalid(f"The field {min(both)!r:.80} is in both fields and unset. Keep one of them.")
-        if self.op != "observe" or self.source is not None:
+        if self.op != "observe" or self.source or self.link or self.cascade:
             self._check_op()
         return self
 
     def _check_op(self) -> None:
         if (self.op == "fork") != (self.source is not None):
             raise Invalid('The op "fork" and the key "from" go together. Give both, or neither.')
+        if (self.op in ("link", "unlink")) != (self.link is not None):
+            raise Invalid('The ops "link" and "unlink" and the key "link" go together. Give both, or neither.')
+        if self.cascade and self.op != "erase":
+            raise Invalid("Only an erase can cascade. Leave the key out.")
         if self.source and self.source.version and self.source.observation:
             raise Invalid("A fork starts from a version or from an observation. Give one of them.")
         if self.source and names.type_of(self.source.entity) != names.type_of(self.entity):
@@ -69,8 +85,8 @@ class Write(Input):
             raise Invalid("A correction pins the fields that it names. Give fields or unset.")
         if self.op == "unpin" and (self.fields or not self.unset):
             raise Invalid("An unpin takes no fields. Name the pinned fields in unset.")
-        if self.op in ("delete", "restore") and (self.fields or self.unset):
-            raise Invalid(f"A {self.op} changes no fields. Send them in a write of their own.")
+        if self.op in ("delete", "restore", "link", "unlink", "erase") and (self.fields or self.unset):
+            raise Invalid(f"The op {self.op} changes no fields. Send them in a write of their own.")
 
 
 WriteLike = Write | Mapping[str, Any]

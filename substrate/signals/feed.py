@@ -99,6 +99,8 @@ class Feed:
             del self._recent[:excess]
         self._recent += events
         self._end = events[-1].position
+        if any(event.data.op == "erase" for event in events):  # what is kept here may be what it destroyed
+            self._recent, self._start = [], self._end
         concerns = cache(lambda scope: any(map(scope.holds, events)))
         for woken, scope in self._waiters.items():
             if concerns(scope):

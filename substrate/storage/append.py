@@ -4,14 +4,16 @@ A `Batch` is one transaction's worth. It reads what it needs in a few queries, w
 more, so a large group costs about as many statements as one write.
 """
 
+from __future__ import annotations
+
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from substrate.errors import SubstrateError
-from substrate.model import admission, entries, jsontext, times
+from substrate.errors import HasForks, SubstrateError
+from substrate.model import admission, entries, jsontext, names, schemas, times
 from substrate.model.admission import Draft
 from substrate.model.entries import Entry
 from substrate.model.header import (
@@ -28,8 +30,8 @@ from substrate.model.header import (
 from substrate.model.limits import StoreLimits
 from substrate.model.merge import State, merge
 from substrate.model.records import Receipt, Writer
-from substrate.model.writes import ForkSource, locate
-from substrate.storage import history, log, snapshots
+from substrate.model.writes import ForkSource, Write, locate
+from substrate.storage import erasure, history, links, log, snapshots
 from substrate.storage.database import Sql, chunks, marks, savepoint
 from substrate.storage.origins import Origin
 
@@ -39,63 +41,131 @@ class Append(NamedTuple):
 
     writer: Writer
     drafts: list[Draft]
+    proof: bytes | None = None
+    key_owner: str | None = None  # whose idempotency keys these are, if not the writer's
+    guard: Callable[[Batch, Write], None] | None = None  # may refuse each write, a cascaded one too
+    then: Callable[[Sql, list[Receipt]], None] | None = None  # shares the transaction, and may still refuse
+
+    @property
+    def erases(self) -> bool:
+        return any(draft.write.op == "erase" for draft in self.drafts)
+
+
+class _Staged(NamedTuple):
+    entry: Entry
+    before: State
+    after: State
 
 
 class Batch:
     def __init__(self, sql: Sql, origin: Origin, limits: StoreLimits, now_ms: int, requests: Sequence[Append]) -> None:
-        self._sql, self._origin, self._limits, self._now_ms = sql, origin, limits, now_ms
+        self.sql, self.now_ms, self._origin, self._limits = sql, now_ms, origin, limits
         last = sql.one("SELECT position, chain FROM log ORDER BY position DESC LIMIT 1")
         self._position, self._chain = last or (0, CHAIN_START)
-        self._states = snapshots.load(sql, list({d.write.entity for request in requests for d in request.drafts}))
+        entities = {draft.write.entity for request in requests for draft in request.drafts}
+        self._states = snapshots.load(sql, [*entities, *{_policy_of(entity) for entity in entities}])
         self._keys = _used_keys(sql, requests)
-        self._pending: list[tuple[Entry, State]] = []
+        self._pending: list[_Staged] = []
+
+    def state(self, entity: str) -> State:
+        """As the writes so far have left it."""
+        if entity not in self._states:
+            self._states |= snapshots.load(self.sql, [entity])
+        return self._states[entity]
 
     def append(self, request: Append) -> list[Receipt]:
         """Stage a request. If it is refused, the batch is as it was."""
         receipts = []
-        with self._whole_or_nothing(request.drafts):
+        with self._whole_or_nothing(request):
             for index, draft in enumerate(request.drafts):
                 try:
-                    receipts.append(self._append(request.writer, draft))
+                    receipts.append(self._append(request, draft))
                 except SubstrateError as error:
                     raise locate(error, index, len(request.drafts)) from None
+            if request.then:
+                request.then(self.sql, receipts)
         return receipts
 
     def flush(self) -> None:
-        """Insert what is staged. The transaction's owner commits."""
+        """Insert what is staged, and what derives from it. The transaction's owner commits."""
         pending, self._pending = self._pending, []
-        self._sql.insert("log", Entry._fields, [entry for entry, _ in pending])
-        latest = {entry.entity: (entry.position, state) for entry, state in pending}
-        past = [snapshots.past_row(entry.entity, state) for entry, state in pending]
-        current = [snapshots.row(entity, position, state) for entity, (position, state) in latest.items()]
-        snapshots.save(self._sql, current, list(filter(None, past)))
+        self.sql.insert("log", Entry._fields, [each.entry for each in pending])
+        latest = {each.entry.entity: each for each in pending}
+        current = [snapshots.row(entity, each.entry.position, each.after) for entity, each in latest.items()]
+        past = [snapshots.past_row(each.entry.entity, each.after) for each in pending]
+        snapshots.save(self.sql, current, list(filter(None, past)))
+        for entry, before, after in pending:
+            if entry.target:
+                links.record(self.sql, read_header(entry.header), read_change(entry.change))
+            links.follow_references(self.sql, entry.entity, before, after)
 
-    def _append(self, writer: Writer, draft: Draft) -> Receipt:
+    def _append(self, request: Append, draft: Draft) -> Receipt:
         write = draft.write
-        key = (writer.id, write.idempotency_key) if write.idempotency_key else None
+        if request.guard:
+            request.guard(self, write)
+        key = (request.key_owner or request.writer.id, write.idempotency_key) if write.idempotency_key else None
         if key and (first := self._keys.get(key)):
             admission.check_replay(draft, first)
             return entries.receipt(first, read_header(first.header), replayed=True)
 
-        before = self._states[write.entity]
+        before = self.state(write.entity)
         shadowed = admission.admit(write, before)
         change, inherits = read_change(draft.change), None
         if write.op == "unpin":
             change["copied"] = {name: before.fields[name] for name in write.unset if name in before.fields}
         elif write.source:
             change["copied"], inherits = self._inherit(write.source)
+        elif write.op == "erase":
+            self._erase_forks(request, write)
         encoded = jsontext.encode(change) if "copied" in change else draft.change
-        payload = Payload(os.urandom(SALT_BYTES), encoded, draft.body)
-        origin, position = self._origin.origin, max(self._position + 1, self._origin.first_position)
-        header = Header(
+        payload = Payload(os.urandom(SALT_BYTES), encoded, draft.body, request.proof)
+        header = self._header(request.writer, write, payload, before, shadowed, inherits)
+        after, changed = merge(before, header, change)
+        admission.check_size(write.entity, before, after, self._limits)
+        schema = self.state(_policy_of(write.entity)).fields.get("schema")
+        if schema is not None and write.op in ("observe", "correct", "fork"):
+            schemas.check_fields(write.entity, schema, after.fields)
+
+        header_bytes = header.encode()
+        entry = Entry(
+            header.seq,
+            after.version,
+            *entries.indexed(header, change),
+            foreign_id=None,
+            key_owner=key[0] if key else None,
+            idempotency_key=write.idempotency_key,
+            changed=jsontext.encode(changed),
+            chain=extend_chain(self._chain, header.seq, header_bytes),
+            header=header_bytes,
+            salt=payload.salt,
+            change=payload.change,
+            proof=payload.proof,
+            body=payload.body,
+        )
+        self._stage(_Staged(entry, before, after), header)
+        if key:
+            self._keys[key] = entry
+        return entries.receipt(entry, header, replayed=False)
+
+    def _header(
+        self,
+        writer: Writer,
+        write: Write,
+        payload: Payload,
+        before: State,
+        shadowed: list[str],
+        inherits: Inherited | None,
+    ) -> Header:
+        origin = self._origin.origin
+        return Header(
             v=1,
             origin=origin,
-            seq=position,
+            seq=max(self._position + 1, self._origin.first_position),
             entity=write.entity,
             op=write.op,
             writer=writer.id,
             tier=writer.tier,
-            recorded_at=self._now_ms,
+            recorded_at=self.now_ms,
             digest=payload.digest(),
             kind=write.kind,
             observed_at=None if write.observed_at is None else times.to_ms(write.observed_at),
@@ -104,46 +174,49 @@ class Batch:
             shadowed=shadowed,
             inherits=inherits,
         )
-        after, changed = merge(before, header, change)
-        admission.check_size(write.entity, before, after, self._limits)
 
-        header_bytes = header.encode()
-        entry = Entry(
-            position,
-            after.version,
-            *entries.indexed(header),
-            foreign_id=None,
-            key_owner=writer.id if key else None,
-            idempotency_key=write.idempotency_key,
-            changed=jsontext.encode(changed),
-            chain=extend_chain(self._chain, position, header_bytes),
-            header=header_bytes,
-            salt=payload.salt,
-            change=payload.change,
-            proof=payload.proof,
-            body=payload.body,
-        )
-        self._position, self._chain, self._states[write.entity] = position, entry.chain, after
-        self._pending.append((entry, after))
-        if key:
-            self._keys[key] = entry
-        return entries.receipt(entry, header, replayed=False)
+    def _stage(self, staged: _Staged, header: Header) -> None:
+        entry = staged.entry
+        self._position, self._chain, self._states[entry.entity] = entry.position, entry.chain, staged.after
+        self._pending.append(staged)
+        if header.op == "erase":
+            self.flush()
+            erasure.destroy(self.sql, entry.entity, entry.position)
+            if not staged.before.erased:
+                self._keys = {key: used for key, used in self._keys.items() if used.entity != entry.entity}
 
     def _inherit(self, source: ForkSource) -> tuple[Change, Inherited]:
         self.flush()  # the source may have been written in this very batch
-        admission.refuse_deleted(source.entity, history.current(self._sql, source.entity))
-        owner, state = history.past(self._sql, source.entity, source.version, source.observation)
+        admission.refuse_hidden(source.entity, history.current(self.sql, source.entity))
+        owner, state = history.past(self.sql, source.entity, source.version, source.observation)
         return state.fields, Inherited(entity=owner, count=state.version, frontier=dict(state.frontier))
 
+    def _erase_forks(self, request: Append, write: Write) -> None:
+        self.flush()
+        forks = erasure.living_forks(self.sql, write.entity, self._limits.array_writes)
+        if forks and not write.cascade:
+            raise HasForks(
+                f"{write.entity} has forks, which hold copies of its fields. Nothing was erased. "
+                "Erase them first, or ask for a cascade.",
+                entity=write.entity,
+            )
+        # The signature was over the first entity's erase, so it proves nothing about these.
+        writer = request.writer.model_copy(update={"tier": "token"}) if request.proof else request.writer
+        for fork in reversed(forks):
+            [draft] = admission.draft([Write(entity=fork, op="erase", kind=write.kind, cascade=True)], self._limits)
+            if not self.state(fork).erased:
+                self._append(request._replace(writer=writer, proof=None), draft)
+
     @contextmanager
-    def _whole_or_nothing(self, drafts: Sequence[Draft]) -> Iterator[None]:
-        if len(drafts) == 1:  # a lone write is refused before it changes anything
+    def _whole_or_nothing(self, request: Append) -> Iterator[None]:
+        writes_early = request.then or any(draft.write.op in ("fork", "erase") for draft in request.drafts)
+        if len(request.drafts) == 1 and not writes_early:  # a lone write is refused before it changes anything
             yield
             return
         with ExitStack() as undo:
-            if any(draft.write.source for draft in drafts):  # a fork flushes part of its array early
+            if writes_early:
                 self.flush()
-                undo.enter_context(savepoint(self._sql))
+                undo.enter_context(savepoint(self.sql))
             before = self._position, self._chain, dict(self._states), dict(self._keys), list(self._pending)
             try:
                 yield
@@ -152,12 +225,16 @@ class Batch:
                 raise
 
 
+def _policy_of(entity: str) -> str:
+    return f"_policy/{names.type_of(entity)}"
+
+
 def _used_keys(sql: Sql, requests: Sequence[Append]) -> dict[tuple[str | None, str | None], Entry]:
     wanted = defaultdict(list)
     for request in requests:
         for draft in request.drafts:
             if draft.write.idempotency_key:
-                wanted[request.writer.id].append(draft.write.idempotency_key)
+                wanted[request.key_owner or request.writer.id].append(draft.write.idempotency_key)
     return {
         (entry.key_owner, entry.idempotency_key): entry
         for owner, keys in wanted.items()

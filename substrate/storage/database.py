@@ -11,8 +11,30 @@ Row = tuple[Any, ...]
 T = TypeVar("T")
 
 
+PREFIX_LETTERS = 3
+
+
+class Texts(Protocol):
+    """The full-text index. Words come ready for comparison, with spaces between them."""
+
+    def add(self, entity: str, type: str, words: str) -> None: ...
+
+    def drop(self, entity: str) -> None: ...
+
+    def clear(self) -> None: ...
+
+    def matching(self, words: Sequence[str], type: str | None, *, ranked: bool, skip: int, limit: int) -> list[str]:
+        """The entities that have every word, the best first or else by name.
+
+        A word of `PREFIX_LETTERS` or more also matches those that begin with it.
+        """
+
+
 class Sql(Protocol):
     """One open transaction."""
+
+    @property
+    def texts(self) -> Texts: ...
 
     def all(self, statement: str, *parameters: Any) -> list[Row]: ...
 
@@ -39,6 +61,9 @@ class Database(Protocol):
 
     def try_lock(self, name: str) -> AbstractContextManager[object] | None:
         """Take a lock that one process holds at a time, until the block ends or it dies. None if another has it."""
+
+    def scrub(self) -> None:
+        """Remove from the database's files what erasures left behind, and then mark them `scrubbed`."""
 
     def close(self) -> None: ...
 

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from substrate.model import jsontext
 from substrate.model.header import read_change, read_header
 from substrate.model.limits import MAX_POSITION
-from substrate.model.merge import State, merge
-from substrate.storage import log, snapshots
+from substrate.model.merge import Register, State, merge
+from substrate.model.references import references
+from substrate.storage import erasure, links, log, snapshots
 from substrate.storage.database import Row, Sql, insert_statement
 
 _ENTITIES_A_STEP = 200
@@ -37,17 +38,23 @@ def next_entities(sql: Sql, after: str) -> list[str]:
 
 def differences(sql: Sql, entity: str) -> Iterator[Difference]:
     state, position, kept = State(), 0, 0
+    erased = bool(erasure.erased(sql, [entity]))
+    explicit: dict[tuple[str, str], Register] = {}
     for entry in log.of_entity(sql, entity):
         position = entry.position
-        state, changed = merge(state, read_header(entry.header), read_change(entry.change))
+        header, change = read_header(entry.header), read_change(entry.change)
+        state, changed = merge(state, header, change)
+        if link := change.get("link"):
+            explicit[link["to"], link["relation"]] = links.merged(explicit.get((link["to"], link["relation"])), header)
         if (derived := (state.version, jsontext.encode(changed))) != (entry.version, entry.changed):
             statement = "UPDATE log SET version = ?, changed = ? WHERE position = ?"
             yield Difference(entity, position, "version or list of changes", statement, (*derived, position))
-        if past := snapshots.past_row(entity, state):
+        if not erased and (past := snapshots.past_row(entity, state)):
             yield from _stray_past(sql, entity, position, kept, state.version)
             yield from _compare(sql, "past_snapshots", snapshots.PAST_COLUMNS, 2, past, position)
             kept = state.version
     yield from _stray_past(sql, entity, position, kept, MAX_POSITION)
+    yield from _compare_links(sql, entity, position, state, explicit)
     if position:
         yield from _compare(sql, "snapshots", snapshots.COLUMNS, 1, snapshots.row(entity, position, state), position)
     elif stray := sql.one("SELECT position FROM snapshots WHERE entity = ?", entity):
@@ -73,6 +80,17 @@ def _compare(
     where = " AND ".join(f"{column} = ?" for column in columns[:keys])
     if sql.one(f"SELECT {', '.join(columns)} FROM {table} WHERE {where}", *row[:keys]) != row:
         yield Difference(row[0], position, "snapshot", insert_statement(table, columns, 1, columns[:keys]), row)
+
+
+def _compare_links(
+    sql: Sql, entity: str, position: int, state: State, explicit: dict[tuple[str, str], Register]
+) -> Iterator[Difference]:
+    rows = {links.explicit_row(entity, *key, register) for key, register in explicit.items()}
+    rows |= {links.automatic_row(entity, *each) for each in references(state)}
+    if rows != set(sql.all(f"SELECT {', '.join(links.COLUMNS)} FROM links WHERE source = ?", entity)):
+        yield Difference(entity, position, "list of links", "DELETE FROM links WHERE source = ?", (entity,))
+        for row in rows:
+            yield Difference(entity, position, "list of links", insert_statement("links", links.COLUMNS, 1, ()), row)
 
 
 def _stray_past(sql: Sql, entity: str, position: int, after: int, before: int) -> Iterator[Difference]:

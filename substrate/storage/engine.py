@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 from substrate.errors import NotOpen, SubstrateError, Unavailable
 from substrate.model.limits import StoreLimits
 from substrate.model.records import Receipt
-from substrate.storage import origins
+from substrate.storage import erasure, origins
 from substrate.storage.append import Append, Batch
 from substrate.storage.database import Corrupt, Database, Sql, savepoint
 
@@ -95,6 +95,8 @@ class Engine:
             return await job.done
 
     def _commit_groups(self) -> None:
+        with suppress(SubstrateError):  # a process may have died between an erasure and its scrub
+            self._scrub()
         while first := self._jobs.get():
             group = [first]
             while len(group) < _GROUP_REQUESTS and not self._jobs.empty():
@@ -103,8 +105,27 @@ class Engine:
                     break
                 group.append(job)
             outcomes = self._commit(group)
+            self._scrub_for(group, outcomes)
             with suppress(RuntimeError):  # the loop was closed with the store still open, so nobody waits
                 self._loop.call_soon_threadsafe(self._answer, group, outcomes)
+
+    def _scrub(self) -> None:
+        if self._read(erasure.needs_scrub):
+            self.database.scrub()
+
+    def _scrub_for(self, group: list[_Job], outcomes: list[Any]) -> None:
+        """An erase gets its receipt only once the bytes are gone."""
+        erases = [
+            index
+            for index, job in enumerate(group)
+            if isinstance(job.work, Append) and job.work.erases and not isinstance(outcomes[index], Exception)
+        ]
+        try:
+            if erases:
+                self._scrub()
+        except SubstrateError as error:
+            for index in erases:
+                outcomes[index] = Unavailable(f"The erasure is saved, and its content can no longer be read. {error}")
 
     def _commit(self, group: list[_Job]) -> list[Any]:
         """Each job's result, or its exception."""

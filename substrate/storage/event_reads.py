@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from substrate.model import entries
 from substrate.model.events import EventPage, Scope
 from substrate.storage import log
-from substrate.storage.database import Sql
+from substrate.storage.database import Sql, marks
 
 
 def page(sql: Sql, scope: Scope, after: int, limit: int) -> EventPage:
@@ -33,8 +33,10 @@ def _parts(scope: Scope) -> Iterator[tuple[str, list[str]]]:
     """The scope as disjoint conditions, each one range of an index, so that a narrow scope reads only its own rows."""
     if scope.entity is not None:
         yield "entity = ? AND position > ?", [scope.entity]
+        yield "target = ? AND entity != target AND position > ?", [scope.entity]
     elif scope.types:
         for name in scope.types:
             yield "type = ? AND position > ?", [name]
+            yield f"target_type = ? AND type NOT IN ({marks(len(scope.types))}) AND position > ?", [name, *scope.types]
     else:
         yield "position > ?", []

@@ -30,12 +30,21 @@ def current(sql: Sql, entity: str) -> State:
     return state
 
 
+def visible(sql: Sql, entity: str) -> State:
+    if (state := _not_erased(sql, entity)).deleted:
+        raise Gone(f"{entity} is deleted. Restore it, or read its history or an earlier version.", entity=entity)
+    return state
+
+
+def _not_erased(sql: Sql, entity: str) -> State:
+    if (state := current(sql, entity)).erased:
+        raise Gone(f"{entity} was erased. Only the headers of its history remain.", entity=entity, erased=True)
+    return state
+
+
 def snapshot(sql: Sql, entity: str, version: int | None, observation: str | None, at_ms: int | None) -> Snapshot:
     if version is None and observation is None and at_ms is None:
-        state = current(sql, entity)
-        if state.deleted:
-            raise Gone(f"{entity} is deleted. Restore it, or read its history or an earlier version.", entity=entity)
-        return states.snapshot(entity, state)
+        return states.snapshot(entity, visible(sql, entity))
     return states.snapshot(entity, past(sql, entity, version, observation, at_ms)[1])
 
 
@@ -43,7 +52,7 @@ def past(
     sql: Sql, entity: str, version: int | None, observation: str | None, at_ms: int | None = None
 ) -> tuple[str, State]:
     """The state at one point, or else now, and the entity whose own history holds that point."""
-    latest = current(sql, entity)
+    latest = _not_erased(sql, entity)
     if observation is not None:
         version = _version_of(sql, entity, observation)
     elif at_ms is not None:
@@ -56,7 +65,8 @@ def past(
 
 
 def page(sql: Sql, entity: str, after: int, limit: int) -> Page[Observation]:
-    latest = current(sql, entity).version
+    state = current(sql, entity)
+    latest = state.version
     items: list[Observation] = []
     room = PAGE_BYTES
     while after < latest and len(items) < limit and room > 0 and (place := locate(sql, entity, after + 1)):
@@ -67,6 +77,8 @@ def page(sql: Sql, entity: str, after: int, limit: int) -> Page[Observation]:
             if entry.version != expected:
                 break
             after += 1
+            if state.erased and entry.entity != entity:  # its source keeps what it had inherited
+                entry = entry._replace(change=None, body=None, changed=b"[]")
             room -= len(entry.change or b"") + len(entry.body or b"")
             items.append(entries.observation(entry if entry.version == after else entry._replace(version=after)))
     return Page[Observation](items=items, next=after if items and after < latest else None)

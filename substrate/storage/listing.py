@@ -7,6 +7,7 @@ from typing import Any
 
 from substrate.model import jsontext, states
 from substrate.model.limits import MAX_POSITION, PAGE_BYTES
+from substrate.model.paging import Sees
 from substrate.model.query import UPDATED, Query, SortKey
 from substrate.model.records import Page, Snapshot
 from substrate.storage.database import Sql, chunks, marks
@@ -15,19 +16,25 @@ _SCAN_ROWS = 128
 _LAST_CHARACTER = "\U0010ffff"
 
 
-def page(sql: Sql, query: Query, limit: int) -> Page[Snapshot]:
+def page(sql: Sql, query: Query, limit: int, sees: Sees = None) -> Page[Snapshot]:
     by_update = query.order == UPDATED and query.type is not None
-    matches = _matches(sql, query, by_update)
+    matches = (key for key in _matches(sql, query, by_update) if not sees or sees(key[2]))
     if by_update or query.order is None:
         keys = list(islice(matches, limit + 1))
     else:
         keys = (heapq.nlargest if query.descending else heapq.nsmallest)(limit + 1, matches)
+    items = fitting(sql, [key[2] for key in keys[:limit]])
+    return Page[Snapshot](items=items, next=query.cursor(keys[len(items) - 1]) if len(keys) > len(items) else None)
+
+
+def fitting(sql: Sql, entities: list[str]) -> list[Snapshot]:
+    """The snapshots of the first of these entities, as many as fit a page."""
     items, room = [], PAGE_BYTES
-    for entity, fields, state in _rows(sql, [key[2] for key in keys[:limit]]):
+    for entity, fields, state in _rows(sql, entities):
         items.append(states.snapshot(entity, states.unpack(fields, state)))
         if (room := room - len(fields)) <= 0:
             break
-    return Page[Snapshot](items=items, next=query.cursor(keys[len(items) - 1]) if len(keys) > len(items) else None)
+    return items
 
 
 def _matches(sql: Sql, query: Query, by_update: bool) -> Iterator[SortKey]:

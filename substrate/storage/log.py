@@ -13,7 +13,7 @@ from substrate.storage.database import Sql, marks
 _WHOLE = ", ".join(Entry._fields)
 _WITHOUT_BODY = ", ".join([*Entry._fields[:-2], "NULL", "NULL"])
 _CHANGE_SIZE = "coalesce(length(change), 0)"
-_WHOLE_SIZE = f"{_CHANGE_SIZE} + coalesce(length(proof), 0) + coalesce(length(body), 0)"
+WHOLE_SIZE = f"{_CHANGE_SIZE} + coalesce(length(proof), 0) + coalesce(length(body), 0)"
 
 
 def last_position(sql: Sql) -> int:
@@ -40,7 +40,7 @@ def select(sql: Sql, clauses: str, *parameters: Any, bodies: bool = False) -> li
 
 def sizes(sql: Sql, clauses: str, *parameters: Any, bodies: bool = False) -> list[tuple[int, int]]:
     """Positions and payload sizes, which a database knows without reading the payloads."""
-    return sql.all(f"SELECT position, {_WHOLE_SIZE if bodies else _CHANGE_SIZE} FROM log WHERE {clauses}", *parameters)
+    return sql.all(f"SELECT position, {WHOLE_SIZE if bodies else _CHANGE_SIZE} FROM log WHERE {clauses}", *parameters)
 
 
 def fitting(sql: Sql, sized: Sequence[tuple[int, int]], *, bodies: bool = False, room: int = PAGE_BYTES) -> list[Entry]:

@@ -42,7 +42,7 @@ def row(entity: str, position: int, state: State) -> Row:
 
 def past_row(entity: str, state: State) -> Row | None:
     """What to keep of this version, if anything."""
-    if state.version % KEPT_EVERY:
+    if state.version % KEPT_EVERY or state.erased:
         return None
     return entity, state.version, state.encoded_fields, states.pack(state)
 

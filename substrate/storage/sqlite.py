@@ -16,8 +16,10 @@ from typing import Any
 from substrate.errors import SubstrateError, Unavailable
 from substrate.storage import filelock, sqlite_schema
 from substrate.storage.database import Corrupt, Row, Sql, chunks, insert_statement
+from substrate.storage.sqlite_texts import SqliteTexts
 
 LOCK_SECONDS = 60.0
+SCRUB_WAIT_MS = 10_000
 _PAGE_BYTES = 8192  # agents' rows run to a few KB, and waste much of a smaller page
 _WAL_PAGES = 1000  # checkpoint past this
 _WAL_LIMIT_BYTES = 32 * 2**20  # wait for readers past this, so that overlapping ones cannot let it grow for ever
@@ -28,6 +30,10 @@ _ROWS_A_STATEMENT = 64
 class _Transaction:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._execute = connection.execute
+
+    @property
+    def texts(self) -> SqliteTexts:
+        return SqliteTexts(self)
 
     def all(self, statement: str, *parameters: Any) -> list[Row]:
         return self._execute(statement, parameters).fetchall()
@@ -106,6 +112,22 @@ class SqliteDatabase:
         with self._failing_as("cannot be locked", "Check that you may write to its folder."):
             return filelock.try_lock(f"{self._path}-{name}")
 
+    def scrub(self) -> None:
+        # Even with secure_delete, SQLite leaves stale copies of rows in pages that it has rearranged. Only writing
+        # the file anew removes them all.
+        execute = self._writer.execute
+        remedy = "Free disk space, close other programs that read the file, then erase the entity again."
+        with self._writing, self._exclusive(), self._failing_as("may still hold erased bytes", remedy):
+            execute("INSERT INTO search_words (search_words) VALUES ('optimize')")
+            execute("PRAGMA temp_store = FILE")  # or the whole copy would be held in memory
+            try:
+                execute("VACUUM")
+            finally:
+                execute("PRAGMA temp_store = MEMORY")
+            if not self._empty_wal(SCRUB_WAIT_MS):
+                raise sqlite3.OperationalError("a reader is holding the write-ahead log")
+            execute("UPDATE erasures SET scrubbed = 1 WHERE scrubbed = 0")
+
     def close(self) -> None:
         for connection in (*self._readers, self._writer):
             connection.close()
@@ -148,6 +170,7 @@ class SqliteDatabase:
             "synchronous = FULL",
             "fullfsync = ON",  # without it, macOS syncs only as far as the drive's cache
             "temp_store = MEMORY",
+            "secure_delete = OFF",  # it would slow every write, and `scrub` does more
             f"wal_autocheckpoint = {_WAL_PAGES}",
             f"journal_size_limit = {_WAL_LIMIT_BYTES // 2}",
         ):
@@ -174,11 +197,14 @@ class SqliteDatabase:
             elif size > self._wal_limit:
                 # If an outside reader never lets go, wait for it once in a while rather than at every commit.
                 self._wal_limit = size + _WAL_LIMIT_BYTES // 4
-                self._writer.execute(f"PRAGMA busy_timeout = {_READER_WAIT_MS}")
-                try:
-                    self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-                finally:
-                    self._writer.execute(f"PRAGMA busy_timeout = {int(LOCK_SECONDS * 1000)}")
+                self._empty_wal(_READER_WAIT_MS)
+
+    def _empty_wal(self, wait_ms: int) -> bool:
+        self._writer.execute(f"PRAGMA busy_timeout = {wait_ms}")
+        try:
+            return not self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
+        finally:
+            self._writer.execute(f"PRAGMA busy_timeout = {int(LOCK_SECONDS * 1000)}")
 
     @contextmanager
     def _failing_as(self, what: str, remedy: str) -> Iterator[None]:

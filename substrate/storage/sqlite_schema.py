@@ -9,7 +9,8 @@ APPLICATION_ID = 0x53554253  # "SUBS"
 _FORMAT_1 = [
     # The truth. Its columns are the members of model.entries.Entry.
     """CREATE TABLE log (
-        position INTEGER PRIMARY KEY, version INTEGER NOT NULL, entity TEXT NOT NULL, type TEXT NOT NULL, target TEXT,
+        position INTEGER PRIMARY KEY, version INTEGER NOT NULL, entity TEXT NOT NULL, type TEXT NOT NULL,
+        forked_from TEXT, target TEXT, target_type TEXT,
         recorded_at INTEGER NOT NULL, observed_at INTEGER NOT NULL, foreign_id TEXT,
         key_owner TEXT, idempotency_key TEXT, changed BLOB NOT NULL, chain BLOB NOT NULL,
         header BLOB NOT NULL, salt BLOB, change BLOB, proof BLOB, body BLOB
@@ -18,6 +19,9 @@ _FORMAT_1 = [
     "CREATE INDEX log_by_entity ON log (entity, position)",
     "CREATE INDEX log_by_type ON log (type, position)",
     "CREATE INDEX log_by_target ON log (target, position) WHERE target IS NOT NULL",
+    "CREATE INDEX log_by_target_type ON log (target_type, position) WHERE target_type IS NOT NULL",
+    "CREATE INDEX log_by_source ON log (forked_from) WHERE forked_from IS NOT NULL",
+    "CREATE INDEX log_by_time ON log (type, observed_at, position)",
     "CREATE UNIQUE INDEX log_by_foreign_id ON log (foreign_id) WHERE foreign_id IS NOT NULL",
     "CREATE UNIQUE INDEX log_by_key ON log (key_owner, idempotency_key) WHERE idempotency_key IS NOT NULL",
     """CREATE TRIGGER log_keeps_rows BEFORE DELETE ON log
@@ -38,7 +42,20 @@ _FORMAT_1 = [
         entity TEXT NOT NULL, version INTEGER NOT NULL, fields BLOB NOT NULL, state BLOB NOT NULL,
         PRIMARY KEY (entity, version)
     ) STRICT""",
+    """CREATE TABLE links (
+        source TEXT NOT NULL, target TEXT NOT NULL, relation TEXT NOT NULL, automatic INTEGER NOT NULL,
+        present INTEGER NOT NULL, register BLOB, PRIMARY KEY (source, target, relation, automatic)
+    ) STRICT, WITHOUT ROWID""",
+    "CREATE INDEX links_by_target ON links (target, source, relation, automatic)",
+    "CREATE TABLE erasures (entity TEXT PRIMARY KEY, position INTEGER NOT NULL, scrubbed INTEGER NOT NULL) STRICT",
+    "CREATE INDEX erasures_to_scrub ON erasures (scrubbed) WHERE scrubbed = 0",
+    "CREATE TABLE search_documents (id INTEGER PRIMARY KEY, entity TEXT NOT NULL UNIQUE, type TEXT NOT NULL) STRICT",
+    "CREATE VIRTUAL TABLE search_words USING fts5 (words, tokenize = 'ascii')",
+    "CREATE TABLE search_progress (position INTEGER PRIMARY KEY) STRICT",
     # Outside the log.
+    """CREATE TABLE embeddings (
+        entity TEXT PRIMARY KEY, type TEXT NOT NULL, model TEXT NOT NULL, version INTEGER NOT NULL, vector BLOB NOT NULL
+    ) STRICT""",
     """CREATE TABLE cursors (
         owner TEXT NOT NULL, name TEXT NOT NULL, position INTEGER NOT NULL, updated_at INTEGER NOT NULL,
         PRIMARY KEY (owner, name)

@@ -5,12 +5,12 @@ from functools import partial
 from pydantic import ValidationError
 
 from substrate.errors import Conflict, SubstrateError
-from substrate.model import entries, identity
+from substrate.model import entries, identity, proofs
 from substrate.model.entries import Entry
-from substrate.model.header import CHAIN_START, Payload, extend_chain, read_header
+from substrate.model.header import CHAIN_START, Payload, extend_chain, read_change, read_header
 from substrate.model.limits import MAX_PAGE, MAX_POSITION
 from substrate.model.records import Head, Rebuild, Verification
-from substrate.storage import derivation, log, origins
+from substrate.storage import derivation, erasure, log, origins, search
 from substrate.storage.database import Corrupt, Sql
 from substrate.storage.engine import Engine
 
@@ -45,11 +45,12 @@ class _Walk:
         clauses = "position > ? AND position <= ? ORDER BY position LIMIT ?"
         if not (page := log.page(sql, clauses, self.position, last, self._rows, bodies=True)):
             raise self._damage(self.position + 1, "it is missing")
+        erased = erasure.erased(sql, {entry.entity for entry in page})
         for entry in page:
             here = next((each for each in reversed(known) if each.first_position <= entry.position), known[0])
             if entry.position != (expected := max(self.position + 1, here.first_position)):
                 raise self._damage(expected, "it is missing")
-            if fault := _fault(entry, self.chain, here.origin):
+            if fault := _fault(entry, self.chain, here.origin, entry.entity in erased):
                 raise self._damage(entry.position, fault)
             self.position, self.chain, self.count = entry.position, entry.chain, self.count + 1
 
@@ -78,6 +79,7 @@ async def rebuild(engine: Engine) -> Rebuild:
         await engine.read(_check_not_cut)
     except _Damage as damage:
         raise Conflict(f"Nothing was rebuilt. {damage}") from None
+    await engine.write(search.forget)
     after, count, repaired = "", 0, 0
     while True:
         entities, mended = await engine.write(partial(derivation.mend, after=after))
@@ -93,18 +95,24 @@ def _sign(engine: Engine, walk: _Walk) -> Head:
         raise _Damage(None, f"The log is whole, but this instance's signing key is damaged. {_RESTORE}") from None
 
 
-def _fault(entry: Entry, chain: bytes, origin: str) -> str | None:
+def _fault(entry: Entry, chain: bytes, origin: str, erased: bool) -> str | None:
     if extend_chain(chain, entry.position, entry.header) != entry.chain:
         return "its header does not match the hash chain"
     try:
         header = read_header(entry.header)
     except ValidationError:
         return "its header cannot be read"
-    if entry.salt is None or entry.change is None:
+    if erased and header.op != "erase":
+        if any(part is not None for part in (entry.salt, entry.change, entry.body, entry.proof)):
+            return "its entity was erased, but it has a payload"
+    elif entry.salt is None or entry.change is None:
         return "its payload is missing"
-    if Payload(entry.salt, entry.change, entry.body, entry.proof).digest() != header.digest:
+    elif (payload := Payload(entry.salt, entry.change, entry.body, entry.proof)).digest() != header.digest:
         return "its payload does not match its digest"
-    if header.id != (entry.foreign_id or f"{origin}-{entry.position}") or entries.indexed(header) != entry[2:7]:
+    elif header.tier == "signed" and (fault := proofs.fault(header, payload)):
+        return fault
+    indexed = entries.indexed(header, read_change(entry.change))
+    if header.id != (entry.foreign_id or f"{origin}-{entry.position}") or indexed != entry[entries.INDEXED]:
         return "its columns do not match its header"
     return None
 
