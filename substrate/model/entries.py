@@ -50,7 +50,7 @@ class Entry(NamedTuple):
     body: bytes | None
 
 
-INDEXED = slice(Entry._fields.index("entity"), Entry._fields.index("foreign_id"))
+INDEXED: slice = slice(Entry._fields.index("entity"), Entry._fields.index("foreign_id"))
 
 
 def indexed(header: Header, change: Change) -> tuple[str, str, str | None, str | None, str | None, int, int]:

@@ -112,7 +112,7 @@ def _fault(entry: Entry, chain: bytes, origin: str, erased: bool) -> str | None:
     elif header.tier == "signed" and (fault := proofs.fault(header, payload)):
         return fault
     indexed = entries.indexed(header, read_change(entry.change))
-    if header.id != (entry.foreign_id or f"{origin}-{entry.position}") or indexed != entry[entries.INDEXED]:
+    if header.id != (entry.foreign_id or f"{origin}-{entry.position}") or indexed != tuple(entry)[entries.INDEXED]:
         return "its columns do not match its header"
     return None
 
