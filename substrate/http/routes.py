@@ -11,6 +11,7 @@ from substrate.http import inputs, openapi
 from substrate.http.replies import Reply
 from substrate.http.route import Call, Route
 from substrate.http.sse import EVENT_STREAM, EventStream
+from substrate.mcp.route import mcp
 from substrate.model.cursors import SavedPosition
 from substrate.model.embeddings import NewEmbeddings
 from substrate.model.events import Event, EventPage
@@ -198,6 +199,7 @@ ROUTES = (
     Route("POST", "/v1/subscriptions/{id}/seek", seek, Subscription, body=inputs.Seek),
     Route("POST", "/v1/verify", verify, Verification, body=SavedHead, body_optional=True),
     Route("POST", "/v1/rebuild", rebuild, Rebuild),
+    Route("POST", "/mcp", mcp, dict[str, Any], body=dict[str, Any]),
     Route("GET", "/healthz", get_health, Health, public=True),
     Route("GET", "/openapi.json", get_openapi, dict[str, Any], public=True),
 )
