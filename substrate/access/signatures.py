@@ -82,16 +82,16 @@ async def verify_request(
     message = _Message(scope["method"], _target(scope, headers, public_url), headers)
     parameters, signature = _read(headers, bool(body))
     expires_ms = _fresh_until(parameters, now_ms() // 1000) * 1000 + 999
-    principal = proofs.principal_of(parameters["keyid"])
+    principal = parameters["keyid"]
     # An unknown name is refused in the same words as a wrong key, so that names cannot be probed.
     refusal = Unauthorized(
         "The signature is not accepted. Check that keyid is a principal with this key, neither revoked nor expired, "
         f"and that the signed target is {message.url!r:.200}. Behind a proxy, the server needs --public-url."
     )
-    if not principal.isprintable() or not (found := await find_key(principal)):
+    if not (found := await find_key(principal)):
         raise refusal
     public_key = bytes.fromhex(found)
-    keys = {parameters["keyid"]: Ed25519PublicKey.from_public_bytes(public_key)}
+    keys = {principal: Ed25519PublicKey.from_public_bytes(public_key)}
     resolver = MappingKeyResolver(public_keys=keys, private_keys={})
     verifier = _Verifier(signature_algorithm=algorithms.ED25519, key_resolver=resolver)
     try:

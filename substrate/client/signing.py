@@ -6,15 +6,13 @@ import httpx
 from http_message_signatures import HTTPMessageSigner, MappingKeyResolver, algorithms
 
 from substrate.access.keys import SigningKey
-from substrate.model import proofs
 
 
 def sign(request: httpx.Request, key: SigningKey) -> None:
-    key_id = proofs.key_id(key.principal)
-    resolver = MappingKeyResolver(public_keys={}, private_keys={key_id: key.private})
+    resolver = MappingKeyResolver(public_keys={}, private_keys={key.principal: key.private})
     HTTPMessageSigner(signature_algorithm=algorithms.ED25519, key_resolver=resolver).sign(
         request,
-        key_id=key_id,
+        key_id=key.principal,
         label="sig",
         nonce=secrets.token_urlsafe(16),
         covered_component_ids=("@method", "@target-uri"),

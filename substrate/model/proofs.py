@@ -9,7 +9,6 @@ key it is rests on the store that took the request.
 
 import re
 from typing import Any, NamedTuple, Self
-from urllib.parse import quote, unquote
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -24,7 +23,6 @@ WRITE_PATH = "/v1/observations"
 MAX_KEPT_BYTES = 32 * 2**20
 
 _NO_LIMITS = StoreLimits(request_bytes=MAX_POSITION, snapshot_bytes=MAX_POSITION)
-_PLAIN = "".join(chr(code) for code in range(0x20, 0x7F) if chr(code) != "%")
 _DIGEST = re.compile(r'"content-digest"(;|$)')
 
 
@@ -45,17 +43,8 @@ class Proof(NamedTuple):
         return cls(bytes.fromhex(parts["public_key"]), parts["base"], bytes.fromhex(parts["signature"]), body)
 
 
-def key_id(principal: str) -> str:
-    """A signature's `keyid`, which can hold ASCII only."""
-    return quote(principal, safe=_PLAIN)
-
-
-def principal_of(key_id: str) -> str:
-    return unquote(key_id)
-
-
 def check_request(body: bytes) -> None:
-    """Refuse an array whose proof could not be kept. What else is wrong with it is for the store to say."""
+    """Refuse a request whose proof could not be kept. What else is wrong with it is for the store to say."""
     writes = _writes(body)
     named = [write.get("entity") for write in writes if isinstance(write, dict)]
     entities = sorted({names.entity_name(name) for name in named if isinstance(name, str) and "/" in name})
@@ -64,6 +53,12 @@ def check_request(body: bytes) -> None:
             f"A signed request covers one entity, but this array writes to {entities[0]} and {entities[1]}. "
             "Nothing was written. Send one array for each entity, or use a token to commit them together."
         )
+    for write in writes:
+        if isinstance(write, dict) and write.get("op") == "erase" and (len(writes) > 1 or _expects_fields(write)):
+            raise Invalid(
+                "An erase keeps its proof, which would hold what it erases. Nothing was written. "
+                "Send a signed erase alone, and expect a version rather than fields."
+            )
     if len(writes) > 1 and len(writes) * len(body) > MAX_KEPT_BYTES:
         raise TooLarge(
             f"Each of these {len(writes):,} signed writes would keep the whole request of {len(body):,} bytes as its "
@@ -92,7 +87,7 @@ def _fault(header: Header, payload: Payload, proof: Proof) -> str | None:
     if covered['"@method"'] != "POST" or not covered['"@target-uri"'].partition("?")[0].endswith(WRITE_PATH):
         return "its proof is of a request that is not a write"
     parsed: Any = http_sf.parse(covered['"@signature-params"'].encode(), tltype="list")
-    if principal_of(parsed[0][1]["keyid"]) != header.writer:
+    if parsed[0][1]["keyid"] != header.writer:
         return "it was signed in the name of another writer"
     try:
         if not ContentDigest.verify_components({k: v for k, v in covered.items() if _DIGEST.match(k)}, proof.body):
@@ -116,6 +111,10 @@ def _asked_for(write: Write, header: Header, payload: Payload) -> bool:
     return jsontext.same(read_change(draft.change), change) and jsontext.same(
         write.body, jsontext.decode(payload.body or b"null")
     )
+
+
+def _expects_fields(write: dict[str, Any]) -> bool:
+    return isinstance(expect := write.get("expect"), dict) and bool(expect.get("fields"))
 
 
 def _writes(body: bytes) -> list[Any]:
