@@ -7,7 +7,7 @@ from harness import Run, Runs
 
 FIRST_SECONDS = 5.0
 MOST_SECONDS = 300.0
-# Health cannot show that a model is reachable or that a gate can start, so there the retry itself finds out.
+# Health cannot show that a model is reachable or that a gate will work, so there the retry itself finds out.
 MAX_RETRIES = 20
 
 log = logging.getLogger(__name__)

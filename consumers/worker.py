@@ -165,7 +165,8 @@ class Worker:
             return
         # The watch and the timer are set before the harness looks, so that nothing falls between them.
         ours = str(run.fields.get("agent")) in self._runs.agents
-        self._wakeups.watch(id, run.waiting_on if ours and not run.finished else ())
+        steps = run.fields.get("checkpoints", ()) if run.status == "waiting" else ()  # deleting one ends its wait
+        self._wakeups.watch(id, [*run.waiting_on, *(f"checkpoint/{id}/{step}" for step in steps)] if ours else ())
         if run.available_at and (seconds := _seconds_until(run.available_at)) > 0:
             self._look_in(id, seconds)
         try:

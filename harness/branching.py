@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from harness import entries
+from harness import entries, evidence
 from harness.checkpoints import Answer
 from harness.contracts.progress import POSITION
 from harness.errors import held_elsewhere
@@ -66,7 +66,7 @@ async def rewind(store: Store, run: Run, turn: int, message: str | None) -> None
     withdrawn = Answer("withdrawn", f"The run was rewound to turn {turn}.")
     writes = [
         {"entity": run.entity, "kind": "rewound", "fields": fields, "body": place, "expect": {"version": run.version}},
-        *(entries.closing_write(run.id, step, withdrawn) for step in run.fields["checkpoints"]),
+        *(entries.closing_write(run.id, each.step, withdrawn) for each in await evidence.standing(store, run)),
         *_message(run.entity, message),
     ]
     try:

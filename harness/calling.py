@@ -1,25 +1,20 @@
 """Calling a tool and the functions declared with it. Each ends in an outcome to record, whatever the code does."""
 
-import asyncio
-import contextlib
-import contextvars
 import hashlib
-import inspect
 import logging
-import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from harness.checkpoints import Wait
 from harness.errors import ToolError
+from harness.invoking import bounded, invoke
 from harness.text import describe, render
 from harness.tools import Function, Tool, ToolContext, arguments_for
 from substrate import ExpectationFailed, Store
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 _PLAIN_KEY_CHARACTERS = 200
 _RELEASE_SECONDS = 30
 
@@ -49,7 +44,7 @@ async def vet(attempt: Attempt) -> Result | bool:
         # Asked of a tool without `approval`, it had one when the run started.
         return bool(await _hook(approval, attempt, arguments)) if callable(approval) else True
 
-    outcome = await _bounded(work(), attempt.seconds)
+    outcome = await bounded(work(), attempt.seconds)
     return _not_run(outcome) if isinstance(outcome, BaseException) else outcome
 
 
@@ -67,15 +62,15 @@ async def perform(attempt: Attempt, store: Store, *, again: bool) -> Result | Wa
         if tool.context_parameter:
             arguments[tool.context_parameter] = attempt.context()
         started = True
-        return [await _invoke(tool.function, arguments)]  # wrapped, since a tool may return an exception
+        return [await invoke(tool.function, arguments)]  # wrapped, since a tool may return an exception
 
-    outcome = await _bounded(work(), attempt.seconds)
+    outcome = await bounded(work(), attempt.seconds)
     if not isinstance(outcome, BaseException):
         return outcome[0] if isinstance(outcome[0], Wait) else Result(render(outcome[0]))
     if claim and not again and (not started or isinstance(outcome, ToolError)):
         # Nothing happened. A claim that seemed to fail may still have been saved, so that is undone too.
         mine = {"fields": {"holder": attempt.context().idempotency_key}}
-        await _bounded(store.observe(claim, unset=["holder", "run"], kind="released", expect=mine), _RELEASE_SECONDS)
+        await bounded(store.observe(claim, unset=["holder", "run"], kind="released", expect=mine), _RELEASE_SECONDS)
     if not started:
         return _not_run(outcome)
     if isinstance(outcome, ToolError):
@@ -94,7 +89,7 @@ async def reconcile(attempt: Attempt) -> Result | Wait | None:
         assert attempt.tool.reconcile
         return await _hook(attempt.tool.reconcile, attempt, attempt.tool.validate(attempt.input))
 
-    outcome = await _bounded(work(), attempt.seconds)
+    outcome = await bounded(work(), attempt.seconds)
     if isinstance(outcome, BaseException):
         log.warning("Reconciling a call of %s failed: %s", attempt.tool.name, describe(outcome))
         return None
@@ -138,45 +133,5 @@ def _not_run(error: BaseException) -> Result:
     return Result(render(f"Not run: {cause}"), is_error=True, ran=False)
 
 
-async def _bounded(work: Coroutine[Any, Any, T], seconds: float) -> T | BaseException:
-    deadline = asyncio.timeout(seconds)
-    try:
-        async with deadline:
-            return await work
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
-        # A cancellation that nobody aimed at this call came from something that the tool awaited.
-        if (task := asyncio.current_task()) and task.cancelling():
-            raise asyncio.CancelledError from error
-        return TimeoutError() if deadline.expired() else error
-
-
 async def _hook(function: Function, attempt: Attempt, arguments: dict[str, Any]) -> Any:
-    return await _invoke(function, arguments_for(function, {**arguments, "ctx": attempt.context()}))
-
-
-async def _invoke(function: Function, arguments: dict[str, Any]) -> Any:
-    if inspect.iscoroutinefunction(function):
-        return await function(**arguments)
-    value = await _in_thread(lambda: function(**arguments))
-    return await value if inspect.isawaitable(value) else value
-
-
-async def _in_thread(function: Callable[[], Any]) -> Any:
-    """Unlike in an executor, a call that hangs neither holds up later ones nor keeps the process from ending."""
-    loop = asyncio.get_running_loop()
-    finished: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
-
-    def work() -> None:
-        outcome: tuple[Any, BaseException | None]
-        try:
-            outcome = (function(), None)
-        except BaseException as error:
-            outcome = (None, error)
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(lambda: None if finished.done() else finished.set_result(outcome))
-
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), name="tool", daemon=True).start()
-    value, failure = await finished
-    if failure is not None:
-        raise failure
-    return value
+    return await invoke(function, arguments_for(function, {**arguments, "ctx": attempt.context()}))

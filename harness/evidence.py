@@ -35,9 +35,22 @@ async def consult(store: Store, checkpoint: Checkpoint) -> Answer | None:
 async def has_answer(store: Store, run: Run) -> bool:
     for step in run.fields.get("checkpoints", ()):
         snapshot = await _snapshot(store, checkpoint_entity(run.id, step), None)
-        if snapshot and await consult(store, Checkpoint.of(snapshot)):
+        if snapshot is None or await consult(store, Checkpoint.of(snapshot)):
             return True
     return False
+
+
+async def settle(store: Store, checkpoint: Checkpoint) -> Answer | None:
+    """As `consult`, but a checkpoint that was deleted unanswered is withdrawn, since nobody can find it to answer."""
+    if (answer := await consult(store, checkpoint)) or await _snapshot(store, checkpoint.entity, None):
+        return answer
+    return Answer("withdrawn", "Its checkpoint was deleted.")
+
+
+async def standing(store: Store, run: Run) -> list[Checkpoint]:
+    """The run's open checkpoints, other than those that were deleted."""
+    found = [await _snapshot(store, checkpoint_entity(run.id, step), None) for step in run.fields["checkpoints"]]
+    return [Checkpoint.of(each) for each in found if each]
 
 
 async def open_checkpoints(store: Store, run: str | None, after: str | None, limit: int) -> Page[Checkpoint]:

@@ -13,7 +13,7 @@ from harness.acting import Actor
 from harness.agent import Agent
 from harness.budget import read_budget
 from harness.contracts.inspector import Inspector
-from harness.contracts.library import ContractSource, Library, terms_of
+from harness.contracts.library import ContractSource, Library, briefing, terms_of
 from harness.contracts.spec import Contract
 from harness.errors import AgentMismatch, NoCredentials
 from harness.journal import Journal, Listener, read_setup
@@ -113,7 +113,11 @@ class Executor:
         if contract:
             chosen = dataclasses.replace(chosen, limits=contract.tighten(chosen.limits))
         setup = await asyncio.to_thread(Setup.of, chosen, request, context, budget)
-        return setup.model_copy(update={"contract": terms_of(contract)}) if contract else setup
+        if not contract:
+            return setup
+        system = "\n\n".join(filter(None, [setup.parameters.get("system"), briefing(contract)]))
+        parameters = {**setup.parameters, "system": system}
+        return setup.model_copy(update={"contract": terms_of(contract), "parameters": parameters})
 
     async def _setup_under(self, contract: Contract) -> Setup:
         if not isinstance(contract, Contract):
@@ -141,7 +145,7 @@ class Executor:
             await self._check_unused(id, setup)
             return await (self.get(id) if queue else self._attend(id, execute=True))
         if setup.contract and self._on_record and not queue:
-            self._on_record(entry)  # in a batch, this shows where one run ends and the next begins
+            self._on_record(dataclasses.replace(entry, run=id))
         return await (self.get(id) if queue else self._execute(id, lease, setup, acting=True))
 
     async def _start_child(

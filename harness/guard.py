@@ -5,7 +5,7 @@ from typing import Any
 
 from substrate import Forbidden, Receipt, Store
 
-PROTECTED_TYPES = ("run", "checkpoint", "approval", "approval_link", "message", "budget", "unique", "failure")
+PROTECTED_TYPES = ("run", "checkpoint", "approval", "approval_link", "message", "budget", "unique", "failure", "triage")
 
 
 def for_tools(store: Store) -> Store:

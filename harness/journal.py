@@ -107,7 +107,7 @@ class Journal:
         self._pending, self._charged = [], microdollars
         if self._listener:
             for entry in entries:
-                self._listener(entry)
+                self._listener(replace(entry, run=self.id))
         return True
 
     async def _write(self, entries: list[Entry], microdollars: int, *, reserving: bool) -> bool:
@@ -124,7 +124,11 @@ class Journal:
                 self._position = (await self.store.write_all(writes))[-1].position
                 return True
             except (ExpectationFailed, EntityDeleted, FieldPinned) as error:
-                if budget is None or error.details.get("entity") != budget:
+                refused = error.details.get("entity")
+                if isinstance(error, EntityDeleted) and (kept := _without_closing(entries, refused)) != entries:
+                    entries, writes = kept, None
+                    continue
+                if budget is None or refused != budget:
                     if not isinstance(error, ExpectationFailed):
                         raise self._lost(f"cannot be written ({error})") from None
                     await self.read_orders()
@@ -151,6 +155,14 @@ class Journal:
 
     def _lost(self, cause: str) -> LeaseLost:
         return LeaseLost(f"{self.entity} {cause}, so this process has stopped executing it.")
+
+
+def _without_closing(entries: list[Entry], deleted: object) -> list[Entry]:
+    """A deleted checkpoint needs no closing: the run's own entry records how it ended."""
+    return [
+        replace(entry, also=[write for write in entry.also if (write["entity"], write["kind"]) != (deleted, "closed")])
+        for entry in entries
+    ]
 
 
 async def read_setup(store: Store, entity: str) -> Setup:

@@ -150,7 +150,7 @@ class Execution:
         await journal.commit()
         self._consulted = True
         for call in calls:
-            if call.checkpoint and (answer := await evidence.consult(journal.store, call.checkpoint)):
+            if call.checkpoint and (answer := await evidence.settle(journal.store, call.checkpoint)):
                 journal.add(*entries.answered(journal.state, call, answer))
 
     async def _halt(self, halt: Halt) -> None:

@@ -9,6 +9,8 @@ from collections.abc import Callable
 
 from harness import entries, inbox
 from harness.agent import Limits
+from harness.contracts.decisions import decision_writes
+from harness.contracts.records import Reviewed
 from harness.journal import read_setup, replay
 from harness.model import Json
 from harness.status import LIMIT_REASONS, Run, read_run
@@ -25,8 +27,9 @@ async def request_stop(store: Store, id: str, reason: str | None) -> None:
     def fields(run: Run) -> Json | None:
         if not run.finished:
             return None if run.fields["stop"] else {"stop": stop}
-        # A message is about to reopen it, and that is what has to be stopped.
-        return {"stop": stop, **entries.QUEUED} if mail and mail[-1].version > run.fields["messages_read"] else None
+        # A retry or a message is about to reopen it, and that is what has to be stopped.
+        reopens = run.status == "unscored" or (mail and mail[-1].version > run.fields["messages_read"])
+        return {"stop": stop, **entries.QUEUED} if reopens else None
 
     await _give(store, id, "stop_requested", fields)
 
@@ -77,10 +80,15 @@ async def _give(store: Store, id: str, kind: str, change: Callable[[Run], Json |
         if (fields := change(run)) is None:
             return
         seen = {name: run.fields[name] for name in ("status", "reason", "orders")}
+        fields["orders"] = seen["orders"] + 1
+        writes: list[Json] = [{"entity": run.entity, "kind": kind, "fields": fields, "expect": {"fields": seen}}]
+        if run.status == "needs_review":  # an order that takes a run out of review is the decision on it
+            if "stop" in fields:
+                writes += decision_writes(run, Reviewed(decision="stop"))
+            elif "status" in fields:
+                writes += decision_writes(run, Reviewed(decision="continue"))
         try:
-            await store.observe(
-                run.entity, {**fields, "orders": seen["orders"] + 1}, kind=kind, expect={"fields": seen}
-            )
+            await store.write_all(writes)
             return
         except ExpectationFailed:
             continue

@@ -16,7 +16,7 @@ from harness.contracts.batch import Batch
 from harness.contracts.records import Decision
 from harness.contracts.spec import Contract
 from harness.executor import Executor
-from harness.journal import read_setup
+from harness.journal import read_setup, replay
 from harness.status import ACTIVE, RESUMABLE_REASONS, Run, run_entity
 from substrate import Conflict, Forbidden, Invalid, NotFound, Page
 
@@ -28,7 +28,7 @@ class Runs(Executor):
 
     `agents` is a list, or the file or module that defines them (default `SUBSTRATE_AGENTS`). `contracts` is a
     list, a folder or a file (default `SUBSTRATE_CONTRACTS`). `model` stands in for the anthropic SDK.
-    `on_record` is called with each entry (`.kind`, `.fields`, `.body`) once it is on disk.
+    `on_record` is called with each entry (`.run`, `.kind`, `.fields`, `.body`) once it is on disk.
     """
 
     # Executing
@@ -75,8 +75,8 @@ class Runs(Executor):
             return None
         setup = await read_setup(self.store, run.entity)
         await self._check_fit(run, setup, acting=True)
-        inspector = self._inspector(id, setup)
-        if inspector and (await inspector.health()).passed and await decisions.requeue(self.store, run):
+        inspector, state = self._inspector(id, setup), await replay(self.store, run.entity, setup)
+        if inspector and await inspector.is_mended(state) and await decisions.requeue(self.store, run):
             return await self.get(id)
         return None
 
@@ -86,6 +86,9 @@ class Runs(Executor):
             run = await self.get(id)
             if run.status not in ACTIVE and run.reason not in RESUMABLE_REASONS and not await self._is_due(run):
                 return run
+            if run.status == "needs_review" and run.reason in RESUMABLE_REASONS and not run.fields["stop"]:
+                await self._check_fit(run, await read_setup(self.store, run.entity), acting=True)
+                run = await self.review(id, "continue")
             if halted := await self._take(run, force=True):
                 return halted
         raise Conflict(f"The run {id} keeps changing hands. Try again.")

@@ -35,6 +35,7 @@ class Entry:
     fields: Json = field(default_factory=dict)
     body: Any = None
     also: list[Json] = field(default_factory=list)
+    run: str | None = None  # its id, filled in for a listener
 
 
 @dataclass

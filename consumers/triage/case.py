@@ -94,10 +94,13 @@ class Case:
         if run.version == seen and not self._worktree.is_dir():
             return status == "unscored"  # health cannot return until the worktree does
         # These need no claim, since the run's own lease fences them. So a bug that only waits adds nothing to the log.
-        if run.status == "unscored":
-            await self.runs.retry_unscored(run.id)
-        elif run.version == seen:
-            await self.runs.pick_up(run)
+        try:
+            if run.status == "unscored":
+                await self.runs.retry_unscored(run.id)
+            elif run.version == seen:
+                await self.runs.pick_up(run)
+        except AgentMismatch:
+            return True  # to be recorded under the claim, as cannot_run
         return bool((await self.runs.get(self._run)).version != seen)
 
     def _has_rested(self, run: Run) -> bool:

@@ -12,8 +12,11 @@ def command(verb: str, id: str, options: str = "") -> str:
     return f"`substrate run {verb} {' '.join(filter(None, words))}`"
 
 
-def carry_on(id: str) -> str:
-    return f"`substrate worker` or {command('resume', id)} will take it from here."
+def carry_on(id: str, run: Run | None) -> str:
+    """`run` is None for someone who may not read it."""
+    options = "--contracts DIR" if run and run.fields.get("contract") else ""
+    worker = f"substrate worker {options}".strip()
+    return f"`{worker}` or {command('resume', id, options)} will take it from here."
 
 
 def abandoned(run: Run) -> bool:
@@ -24,16 +27,16 @@ def next_step(run: Run, undecided: Sequence[str] | None = None, doubted: Sequenc
     """None if the run needs nothing from a person. `undecided` is the steps left to approve, if they were read."""
     id = run.id
     if run.status == "queued" or abandoned(run):
-        return carry_on(id)
+        return carry_on(id, run)
     if undecided:
         step = f"--step {shlex.quote(undecided[0])}"
         return f"Decide with {command('approve', id, step)} or {command('reject', id, step + ' --reason TEXT')}."
     if run.reason == "approval" and undecided is None:
         return f"Read the request with {command('show', id)}, then {command('approve', id)} or {command('reject', id)}."
     if run.reason == "approval":
-        return carry_on(id)
+        return carry_on(id, run)
     if run.status == "waiting":
-        return f"Once what it waits for has arrived, {carry_on(id)}"
+        return f"Once what it waits for has arrived, {carry_on(id, run)}"
     if run.reason == "effect_unknown":
         which = f"--call {shlex.quote(doubted[0])} " if len(doubted) > 1 else ""
         happened, did_not = command("resolve", id, f"{which}--result TEXT"), command("resolve", id, f"{which}--retry")

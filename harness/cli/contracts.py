@@ -1,8 +1,8 @@
 """`run start --contract`: one file as a run, or a folder as a batch."""
 
 import os
+import shlex
 
-from harness.cli.advice import next_step
 from harness.cli.shared import dollars, draining_on_signal, execute, report
 from harness.contracts.batch import Batch
 from harness.contracts.library import read_contracts
@@ -43,6 +43,8 @@ def _report(batch: Batch, *, as_json: bool) -> None:
     kit.say(f"{rate}. Unscored: {batch.counts['unscored']}. Cost: {dollars(summary['microdollars'])}.")
     if batch.counts["needs_review"]:
         kit.note("`substrate run review` shows the runs that need a person.")
-    if unscored := next((run for run in batch.runs if run.status == "unscored"), None):
-        kit.note(kit.plain(f"{unscored.id}: {unscored.fields['detail']}"))
-        kit.note(kit.plain(next_step(unscored)))
+    for run in batch.runs:
+        if run.status == "unscored":
+            kit.note(kit.plain(f"{run.id}: {' '.join(run.fields['detail'].split())}"))
+    if batch.counts["unscored"]:
+        kit.note(kit.plain(f"Once that is mended, the same command with --id {shlex.quote(batch.id)} retries them."))

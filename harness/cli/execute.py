@@ -1,6 +1,8 @@
 """`run start` and `run resume`."""
 
+import functools
 import json
+import os
 
 import click
 
@@ -46,7 +48,8 @@ async def start(
 
     Exits 0 if the run succeeded, 3 if it waits or needs review, and 1 otherwise.
     """
-    runs = Runs(store, agents, on_record=None if quiet else show_progress)
+    progress = functools.partial(show_progress, named=contract is not None and os.path.isdir(contract))
+    runs = Runs(store, agents, on_record=None if quiet else progress)
     if contract is not None:
         if any(each is not None for each in (agent, context, budget)):
             raise click.UsageError("A contract holds its own agent, request, context and budget. Leave those out.")

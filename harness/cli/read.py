@@ -53,7 +53,7 @@ async def show(store: Store, id: str, agents: str | None, as_json: bool) -> None
         kit.say("\n" + kit.plain(f"{start} is waiting for a worker that has {needs} {setup.agent} and matching tools."))
         if agents or os.environ.get("SUBSTRATE_AGENTS"):
             kit.say(kit.plain(await _fit(runs, id)))
-        advice = advice if undecided(steps) else carry_on(id)
+        advice = advice if undecided(steps) else carry_on(id, run)
     if advice:
         kit.say(f"\n{kit.plain(advice)}")
 

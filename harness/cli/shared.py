@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Iterator
 
 import click
 
@@ -33,29 +33,34 @@ contracts_option = click.option(
 quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 
 
-def show_progress(entry: Entry) -> None:
-    """One line for each thing recorded, on standard error."""
+def show_progress(entry: Entry, *, named: bool = False) -> None:
+    """One line for each thing recorded, on standard error. `named` starts each with the run's id."""
+    for line in _progress(entry):
+        kit.note(f"{kit.plain(entry.run)}  {line}" if named else line)
+
+
+def _progress(entry: Entry) -> Iterator[str]:
     body = entry.body
     if entry.kind == "model_turn":
         label = f"turn {entry.fields['turns']}"
         for block in body["content"]:
             if block["type"] == "text":
-                _line(label, block["text"])
+                yield _line(label, block["text"])
             elif block["type"] == "tool_use":
-                _line(label, f"{block['name']} {kit.to_json(block['input'])}")
+                yield _line(label, f"{block['name']} {kit.to_json(block['input'])}")
     elif entry.kind == "tool_result":
-        _line("  error" if body.get("is_error") else "  result", f"{body['tool']}: {body['content']}")
+        yield _line("  error" if body.get("is_error") else "  result", f"{body['tool']}: {body['content']}")
     elif entry.kind == "tool_timeout":
-        _line("  timeout", body["tool"])
+        yield _line("  timeout", body["tool"])
     elif entry.kind == "model_failure":
-        _line("  model", body["error"])
+        yield _line("  model", body["error"])
     elif entry.kind == "checked":
         last = "" if body["result"] == "passed" else " ".join(body["output"].splitlines()[-2:])
-        _line("  check", f"{body['what']} {body['number'] or ''} {body['result']}. {last}")
+        yield _line("  check", f"{body['what']} {body['number'] or ''} {body['result']}. {last}")
     elif entry.kind in _NOTICES:
         label, keys = _NOTICES[entry.kind]
         known = {**entry.fields, **(body if isinstance(body, dict) else {})}
-        _line(label, ": ".join(kit.show(known[key]) for key in keys if known.get(key) is not None))
+        yield _line(label, ": ".join(kit.show(known[key]) for key in keys if known.get(key) is not None))
 
 
 @contextlib.asynccontextmanager
@@ -107,6 +112,6 @@ def dollars(microdollars: object) -> str:
     return exact[:-4] + exact[-4:].rstrip("0")
 
 
-def _line(label: str, text: str) -> None:
+def _line(label: str, text: str) -> str:
     brief = " ".join(text[: _LINE * 4].split())
-    kit.note(f"{label:<10}{kit.plain(brief if len(brief) <= _LINE else brief[: _LINE - 1] + '…')}")
+    return f"{label:<10}{kit.plain(brief if len(brief) <= _LINE else brief[: _LINE - 1] + '…')}"

@@ -1,5 +1,6 @@
 """The commands that record a person's word about a run. They execute nothing, so they need no agents and no key."""
 
+import contextlib
 from typing import Any
 
 import click
@@ -9,7 +10,7 @@ from harness.cli.advice import carry_on, command
 from harness.cli.read import open_steps, undecided
 from harness.cli.shared import report
 from harness.runs import Runs
-from substrate import Store
+from substrate import Forbidden, Store
 from substrate.cli import kit
 
 _step_option = click.option("--step", metavar="STEP", help="The step or call id. Needed if several are waiting.")
@@ -32,7 +33,7 @@ async def send(store: Store, id: str, text: str, idempotency_key: str | None, as
     if as_json:
         kit.print_json(run)
     else:
-        kit.note(f"Message queued. {carry_on(id) if run.finished else 'The run reads it before its next turn.'}")
+        kit.note(f"Message queued. {carry_on(id, run) if run.finished else 'The run reads it before its next turn.'}")
 
 
 @click.command(epilog=kit.examples("substrate run show dec    # read the request first", "substrate run approve dec"))
@@ -117,4 +118,7 @@ async def _report_decision(runs: Runs, word: str, checkpoint: Checkpoint, as_jso
     if left := undecided(await open_steps(runs, id)):
         kit.note(f"Still to decide: {', '.join(left)}. See {command('show', id)}.")
     elif checkpoint.status == "open":
-        kit.note(carry_on(id))
+        run = None
+        with contextlib.suppress(Forbidden):  # an approver needs no right to the run
+            run = await runs.get(id)
+        kit.note(carry_on(id, run))

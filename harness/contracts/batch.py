@@ -28,7 +28,7 @@ class Batch:
         return self.counts["succeeded"] / self.scored if self.scored else None
 
     def summary(self) -> Json:
-        shown = ("contract", "status", "reason", "step", "steps", "failure", "microdollars")
+        shown = ("contract", "status", "reason", "detail", "step", "steps", "failure", "microdollars")
         return {
             "id": self.id,
             "counts": dict(sorted(self.counts.items())),

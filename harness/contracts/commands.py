@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import os
 import re
+import shutil
 import signal
 import subprocess
 from collections.abc import Iterator
 
-from harness.calling import _in_thread
 from harness.contracts.gate import Gate, Scene, Verdict
+from harness.invoking import in_thread
 from harness.text import clip
 
 MAX_OUTPUT_CHARACTERS = 8000
@@ -43,9 +44,8 @@ class _Output(asyncio.Protocol):
 
 
 async def run(gate: Gate, scene: Scene) -> Verdict:
-    assert gate.command
     folder = os.path.realpath(scene.folder)
-    words = [*(word.replace("{folder}", folder) for word in scene.wrapper), *gate.command]
+    words = _words(gate, scene, folder)
     if not os.path.isdir(folder):
         return Verdict("broken", "The contract's folder does not exist.")
     try:
@@ -66,6 +66,19 @@ async def run(gate: Gate, scene: Scene) -> Verdict:
     if scene.wrapper and code in (125, 126, 127):
         return Verdict("broken", output)
     return Verdict("failed", output, retry=gate.retry_on is None or code in gate.retry_on)
+
+
+def has_program(gate: Gate, scene: Scene) -> bool:
+    """Whether the first word can be executed, found as `run` would find it. It cannot see inside a wrapper."""
+    folder = os.path.realpath(scene.folder)
+    program = _words(gate, scene, folder)[0]
+    places = [""] if "/" in program else os.get_exec_path()
+    return any(shutil.which(os.path.join(folder, place, program)) for place in places)
+
+
+def _words(gate: Gate, scene: Scene, folder: str) -> list[str]:
+    assert gate.command
+    return [*(word.replace("{folder}", folder) for word in scene.wrapper), *gate.command]
 
 
 def both_ends(text: str, characters: int = MAX_OUTPUT_CHARACTERS) -> str:
@@ -95,7 +108,7 @@ async def _execute(words: list[str], folder: str, seconds: float) -> tuple[int |
                 process_group=group,
             )
             stack.callback(_kill, process)
-            waiting = asyncio.ensure_future(_in_thread(process.wait))
+            waiting = asyncio.ensure_future(in_thread(process.wait))
             transport, _ = await loop.connect_read_pipe(lambda: output, process.stdout)
             stack.callback(transport.close)
             await asyncio.wait([waiting], timeout=seconds)

@@ -43,19 +43,21 @@ async def review(
         fields |= {"attempts": run.fields["attempts"] + added} if added else {}
         fields["limits"] = _limits(run, (await read_setup(store, run.entity)).limits, dollars)
         message = text if decision == "redirect" else _GO_ON if run.reason in _NEEDS_A_MESSAGE else None
-    failure = run.fields.get("failure")
-    body = Reviewed(
-        decision=decision, text=text, attempts=added, dollars=dollars, reason=run.reason, failure=failure
-    ).model_dump()
-    writes: list[Json] = [
-        {"entity": run.entity, "kind": REVIEWED, "fields": fields, "body": body, "expect": {"version": run.version}}
-    ]
-    writes += [{"entity": failure, "kind": REVIEWED, "fields": {"decision": decision}}] if failure else []
+    said = Reviewed(decision=decision, text=text, attempts=added, dollars=dollars)
+    writes = decision_writes(run, said, fields=fields, expect={"version": run.version})
     writes += [message_write(id, message)] if message else []
     try:
         await store.write_all(writes)
     except ExpectationFailed:
         raise Conflict(f"The run {id} changed meanwhile, so nothing was recorded. Look at it again.") from None
+
+
+def decision_writes(run: Run, said: Reviewed, **more: Json) -> list[Json]:
+    """The record of a decision, on the run and on its failure. `more` is added to the run's write."""
+    failure = run.fields.get("failure")
+    body = {**said.model_dump(), "reason": run.reason, "failure": failure}
+    noted = [{"entity": failure, "kind": REVIEWED, "fields": {"decision": said.decision}}] if failure else []
+    return [{"entity": run.entity, "kind": REVIEWED, "body": body, **more}, *noted]
 
 
 async def requeue(store: Store, run: Run) -> bool:

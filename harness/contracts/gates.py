@@ -1,6 +1,5 @@
 """Running gates. Each ends in a verdict with bounded output, within its timeout, whatever it does."""
 
-import dataclasses
 import inspect
 import json
 import os
@@ -14,11 +13,11 @@ from jsonschema.validators import validator_for
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from harness.calling import _bounded, _in_thread, _invoke
 from harness.contracts import commands, files
 from harness.contracts.files import Unfit, fingerprints
 from harness.contracts.gate import Gate, GateLike, Scene, Verdict, as_gate
 from harness.contracts.spec import Contract
+from harness.invoking import bounded, in_thread, invoke
 from harness.text import describe
 from substrate import Invalid, NotFound
 
@@ -33,7 +32,7 @@ async def check(gate: GateLike, scene: Scene) -> Verdict:
     if gate.command:
         verdict = await commands.run(gate, scene)
     else:
-        verdict = _judge(await _bounded(_look(gate, scene), gate.timeout_seconds), gate)
+        verdict = _judge(await bounded(_look(gate, scene), gate.timeout_seconds), gate)
     retry = verdict.result == "failed" and bool(verdict.retry)
     return Verdict(verdict.result, commands.both_ends(str(verdict.output)), retry, gate.kind)
 
@@ -45,7 +44,12 @@ async def check_health(contract: Contract, scene: Scene) -> Verdict:
     if not os.path.isdir(scene.folder):
         return Verdict("failed", "The contract's folder does not exist.", False, "health")
     verdict = await check(contract.health, scene) if contract.health else Verdict("passed")
-    return dataclasses.replace(verdict, retry=False, kind="health")
+    output = verdict.output
+    # The other kinds of gate name what they looked at.
+    if contract.health and contract.health.kind in ("command", "function") and not verdict.passed:
+        named = commands.both_ends(contract.health.describe(), 400)
+        output = commands.both_ends(f"The health check ({named}) did not pass.\n{output}")
+    return Verdict(verdict.result, output, False, "health")
 
 
 async def _look(gate: Gate, scene: Scene) -> Verdict:
@@ -69,7 +73,7 @@ async def _function(gate: Gate, scene: Scene) -> Verdict:
     function = gate.function
     assert function
     arguments = [scene] if inspect.signature(function).parameters else []
-    answer = await _invoke(lambda: function(*arguments), {})
+    answer = await invoke(lambda: function(*arguments), {})
     if isinstance(answer, bool):
         return Verdict("passed" if answer else "failed", f"The function returned {answer}.")
     if isinstance(answer, Verdict) and answer.result in ("passed", "failed", "broken"):
@@ -151,6 +155,6 @@ def _json(value: Any) -> str:
 _LOOKS: dict[str, Callable[[Gate, Scene], Awaitable[Verdict]]] = {
     "function": _function,
     "entity": _entity,
-    "file": lambda gate, scene: _in_thread(lambda: _file(gate, scene)),
-    "schema": lambda gate, scene: _in_thread(lambda: _schema(gate, scene)),
+    "file": lambda gate, scene: in_thread(lambda: _file(gate, scene)),
+    "schema": lambda gate, scene: in_thread(lambda: _schema(gate, scene)),
 }

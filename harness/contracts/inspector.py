@@ -4,6 +4,7 @@ import asyncio
 import copy
 from dataclasses import replace
 
+from harness.contracts.commands import has_program
 from harness.contracts.files import fingerprints
 from harness.contracts.gate import Scene, Verdict
 from harness.contracts.gates import check, check_health
@@ -26,6 +27,30 @@ class Inspector:
         if self._no_model:
             return Verdict("failed", self._no_model, retry=False, kind="health")
         return await check_health(self._contract, self._scene_for(""))
+
+    async def is_mended(self, state: State) -> bool:
+        """Whether an unscored run is worth another try: health is good, and a program that was missing is there."""
+        found = state.progress.setback
+        if found and found.result == "broken" and found.number:
+            contract, index = self._contract, found.number - 1
+            gate = contract.stop_if[index] if found.what == "stop" else contract.steps[index].gate
+            if gate.command and not has_program(gate, self._scene):
+                return False
+        return (await self._fitness(state))[0].passed
+
+    async def _fitness(self, state: State) -> tuple[Verdict, Hashes | None]:
+        """Health, and the first hashes of the files to leave unchanged. A path without one would protect nothing."""
+        contract, verdict = self._contract, await self.health()
+        if not (verdict.passed and contract.unchanged and state.fields["baseline"] is None):
+            return verdict, None
+        hashes = await asyncio.to_thread(fingerprints, contract, contract.unchanged)
+        if missing := [name for name, found in hashes.items() if found is None]:
+            said = (
+                f"`unchanged` names {', '.join(missing)}, where there is no file, or too much to hash. "
+                "Put the files in place, or correct the contract and start a new run."
+            )
+            return Verdict("failed", said, retry=False, kind="health"), None
+        return verdict, hashes
 
     async def inspect(self, wanted: Check, state: State) -> Checked:
         verdict, hashes = await self._look(wanted, state)
@@ -50,9 +75,7 @@ class Inspector:
     async def _look(self, wanted: Check, state: State) -> tuple[Verdict, Hashes | None]:
         contract, index = self._contract, (wanted.number or 0) - 1
         if wanted.what == "health":
-            verdict = await self.health()
-            first = verdict.passed and contract.unchanged and state.fields["baseline"] is None
-            return verdict, await asyncio.to_thread(fingerprints, contract, contract.unchanged) if first else None
+            return await self._fitness(state)
         if wanted.what == "unchanged":
             hashes = await asyncio.to_thread(fingerprints, contract, contract.unchanged)
             if digest(hashes) == state.fields["baseline"]:

@@ -47,6 +47,20 @@ def read_contracts(path: str | os.PathLike[str]) -> list[Contract]:
     return load_contracts(Path(path)) if os.path.isdir(path) else [Contract.load(Path(path))]
 
 
+def briefing(contract: Contract) -> str:
+    """What the system prompt gains, since the request is sent unchanged. It names goals, and no gate."""
+    lines = [
+        "You work under a contract. Start with step 1, and end your turn when a step is done. A check then decides "
+        "whether it is, and you are told what failed or which step is next.",
+        "",
+    ]
+    for number, step in enumerate(contract.steps, 1):
+        lines.append(f"Step {number}: {step.goal}")
+        lines += [f"  {name}: {text}" for name, text in (("Before", step.before), ("After", step.after)) if text]
+    paths = (("Must exist at the end", contract.artifacts), ("Leave unchanged", contract.unchanged))
+    return "\n".join([*lines, *(f"{name}: {', '.join(each)}" for name, each in paths if each)])
+
+
 def terms_of(contract: Contract) -> Terms:
     steps = [
         {"goal": step.goal, "attempts": contract.attempts_for(step), "after": step.after, "capability": step.capability}

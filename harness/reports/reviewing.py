@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 
 from harness import evidence
-from harness.checkpoints import Checkpoint, checkpoint_entity
+from harness.checkpoints import Checkpoint
 from harness.model import Json
 from harness.reports.auditing import read_timeline
 from harness.reports.failures import read_failure
@@ -80,8 +80,7 @@ def place(run: Run) -> str | None:
 
 
 async def _undecided(store: Store, run: Run) -> list[Checkpoint]:
-    steps = [await store.get(checkpoint_entity(run.id, step)) for step in run.fields.get("checkpoints", ())]
-    approvals = [each for each in map(Checkpoint.of, steps) if each.is_approval]
+    approvals = [each for each in await evidence.standing(store, run) if each.is_approval]
     return [each for each in approvals if await evidence.consult(store, each) is None]
 
 

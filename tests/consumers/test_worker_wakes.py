@@ -59,7 +59,7 @@ async def test_parked_runs_hold_no_slot_and_wake_on_their_evidence(store):
         await asyncio.sleep(0.3)
         assert watched.asked == asked
 
-    assert watched.scopes[-1] == ["message", "payment", "run"]
+    assert watched.scopes[-1] == ["checkpoint", "message", "payment", "run"]
 
 
 async def test_what_happened_while_no_worker_ran_is_caught_up(local):

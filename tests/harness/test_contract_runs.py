@@ -104,11 +104,12 @@ async def test_a_claim_of_success_ends_in_review_with_a_failure_entity(desk):
 @pytest.mark.parametrize("after", [False, True])
 async def test_a_crash_at_any_commit_changes_no_step_attempt_or_ending(desk, after):
     contract = desk.contract("a", "b", "never", attempts=2, unchanged=["kept"])
+    (desk.folder / "kept").touch()
     await desk.runs(*TWO_STEPS).start_contract(contract, id="whole")
     expected = await bodies(desk.store, "instructed", "whole")
     for commit in itertools.count(1):
-        for file in desk.folder.iterdir():
-            file.unlink()
+        for name in ("a", "b"):
+            (desk.folder / name).unlink(missing_ok=True)
         doomed = desk.runs(*TWO_STEPS, store=Doomed(desk.store, commit, after))
         try:
             await doomed.start_contract(contract, id=f"r{commit}")
@@ -146,6 +147,7 @@ async def test_a_gate_on_the_answer_is_rechecked_against_the_answer_that_it_pass
     ],
 )
 async def test_every_other_ending_goes_to_review_with_a_failure(desk, terms, script, limits, reason):
+    (desk.folder / "test").touch()
     run = await desk.runs(*script, **limits).start_contract(desk.contract("a", **terms), id="r")
     assert ending(run) == ("needs_review", reason)
     assert (await desk.store.get("failure/r/1")).fields["reason"] == reason
@@ -163,10 +165,11 @@ async def test_a_message_a_fork_or_a_rewind_still_has_to_pass(desk):
 
 
 async def test_going_back_to_the_start_does_not_excuse_a_changed_file(desk):
+    (desk.folder / "test").touch()
     runs = desk.runs(reply(write("a"), write("test")))
     await runs.start_contract(desk.contract("a", unchanged=["test"]), id="r")
     assert (await runs.fork("r", turn=0)).reason == (await runs.rewind("r", turn=0)).reason == "files_changed"
-    (desk.folder / "test").unlink()
+    (desk.folder / "test").write_text("")
     await runs.review("r", "continue")
     assert ending(await wake(runs)) == SUCCEEDED
 

@@ -75,6 +75,17 @@ async def test_one_bad_file_refuses_the_batch_before_any_run(processes, serve, l
     assert (server.requests, (await local.list("run")).items) == ([], [])
 
 
+async def test_a_batch_names_the_run_on_each_line_and_explains_each_unscored_one(processes, serve, folder):
+    serve("Done.")
+    for name in ("job", "other"):
+        (folder / f"{name}.toml").write_text(f'health = ["test", "-e", "{name}.up"]{CONTRACT}')
+    done = await processes.run("run", "start", "--contract", "goals", "--id", "b")
+    lines = done.stderr.splitlines()
+    assert [line.split()[0] for line in lines[:4]] == ["b.job", "b.job", "b.other", "b.other"]
+    for name in ("job", "other"):
+        assert any(line.startswith(f"b.{name}: ") and f"test -e {name}.up" in line for line in lines)
+
+
 async def test_the_example_passes_one_escalates_one_and_leaves_one_unscored(processes):
     demo = await processes.spawn(sys.executable, ROOT / "examples/contract/demo.py").wait()
     rows = [line.split()[:2] for line in demo.stdout.splitlines()]
