@@ -1,7 +1,6 @@
 """The commands that move data between files and the store."""
 
 import asyncio
-import signal
 import sys
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -92,7 +91,7 @@ async def export(
     output: str,
     format: str | None,
     as_json: bool,
-) -> int:
+) -> None:
     """Write entities out as JSON, JSON Lines or CSV."""
     if type and named_type:
         raise click.UsageError("Give the type once.")
@@ -109,17 +108,13 @@ async def export(
         else kit.paged(store.list, type, where=values.conditions(where) or None)
     )
     chosen = format or staging.format_of(output) or ("json" if as_json else "jsonl")
-    count = await kit.until_stopped(_export(records, chosen, output))
-    if count is None:
-        kit.note("Stopped before the end." + ("" if output == "-" else f" {kit.plain(output)} was not changed."))
-        return 128 + signal.SIGINT
+    count = await _export(records, chosen, output)
     if erased:
         kit.note(f"Erased entities left out: {len(erased):,}.")
     if output != "-" and as_json:
         kit.print_json({"rows": count, "file": output, "format": chosen})
     elif output != "-":
         kit.say(f"Wrote {_rows(count)} to {kit.plain(output)}.")
-    return 0
 
 
 async def _load(staged: staging.Staged, options: Options, report: Report, progress: Progress) -> None:

@@ -5,7 +5,7 @@ Unmarked cells take their type from their whole column, so that 123 stays text b
 """
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from substrate.errors import Invalid, SubstrateError
@@ -24,6 +24,7 @@ _NUMBERS = {
     )
     for decimal, group in (".,", ",.")
 }
+_AMOUNT = re.compile(r"[(+-]?[$€£¥]? ?\d[\d.,\uff0e]* ?([$€£¥%)-]|[A-Za-z]{1,3})?")
 _TEXT = object()
 _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\ufeff]")
 
@@ -72,7 +73,9 @@ class Column:
     values: int = 0
     texts: int = 0
     first_text: tuple[int, str] | None = None
-    unclear: tuple[int, str] | None = field(default=None)
+    unclear: tuple[int, str] | None = None
+    grouped: tuple[int, str] | None = None  # 555 123 456 or 192.168.100.200: numbers only if others have fractions
+    stated: bool = False  # by an option, or by a fraction
 
     def see(self, line: int, cell: str) -> None:
         if marked(cell) is not None:
@@ -81,17 +84,26 @@ class Column:
         self.decimals = "".join(sign for sign in self.decimals if sign in readings)
         self.values += bool(readings)
         self.texts += not readings
-        if not readings:
+        self.stated |= len(readings) == 1 and isinstance(next(iter(readings.values())), float)
+        if not self.decimals:
             self.first_text = self.first_text or (line, cell)
+        elif type(readings[self.decimals[0]]) is int and not re.fullmatch("[-\u2212]?[0-9,]+", cell):
+            self.grouped = self.grouped or (line, cell)
         elif len(readings) == 2 and readings["."] != readings[","] and ("," in cell or not self.usual):
             self.unclear = self.unclear or (line, cell)
 
+    def resembles_numbers(self) -> bool:
+        """Whether someone may be surprised that this column is text. Codes such as 007 surprise nobody."""
+        cell = self.first_text[1] if self.first_text else ""
+        return not re.fullmatch("[0-9]+", cell) and (self.values >= self.texts or bool(_AMOUNT.fullmatch(cell)))
+
     def check(self) -> None:
-        if self.unclear and len(self.decimals) == 2:
-            line, cell = self.unclear
+        doubts = [self.unclear if len(self.decimals) == 2 else None, None if self.stated else self.grouped]
+        if self.decimals and (doubt := next(filter(None, doubts), None)):
+            line, cell = doubt
             raise Invalid(
-                f"Line {line}: {cell!r:.40} in the column {self.name!r:.80} may have a decimal sign or a thousands "
-                f"separator. Give --decimal . or --decimal , or keep it as written with --text {self.name:.80}."
+                f"Line {line}: {cell!r:.40} in the column {self.name!r:.80} can be read in more than one way. Name the "
+                f"decimal sign (--decimal . or --decimal ,) or keep it as written with --text {self.name:.80}."
             )
 
     def read(self, cell: str) -> Any:

@@ -39,7 +39,7 @@ def read(file: TextIO, options: Options, report: Report) -> Iterator[Row]:
                 column.see(line, cell)
     for column in filter(None, columns):
         column.check()
-        if column.first_text and column.values > column.texts and column.name not in _text_names(options):
+        if column.first_text and column.resembles_numbers() and column.name not in _text_names(options):
             line, cell = column.first_text
             report.notes.add(line, f"Because of {cell!r:.40}, the whole column {column.name!r:.80} is read as text.")
     for line, record in _body(file, header, report):
@@ -104,9 +104,9 @@ def _columns(header: _Header, options: Options) -> list[Column | None]:
     for name in options.text_columns:
         if name not in names and cells.fold(name) not in [*names, header.naming]:
             raise Invalid(f"Line {header.line}: --text names {name!r:.80}, which is not a column. Check its spelling.")
-    usual, texts = None if header.separator == ";" else ".", _text_names(options)
+    stated, usual, texts = bool(options.decimal), None if header.separator == ";" else ".", _text_names(options)
     return [
-        None if name is None else Column(name, "" if name in texts else options.decimal or ".,", usual)
+        None if name is None else Column(name, "" if name in texts else options.decimal or ".,", usual, stated=stated)
         for name in names
     ]
 
@@ -130,7 +130,7 @@ def _records(file: TextIO, separator: str, *, strict: bool) -> Iterator[tuple[in
     reader, line = csv.reader(_lines(file), delimiter=separator, skipinitialspace=True, strict=strict), 1
     try:
         for record in reader:
-            if any(trimmed := [cell.strip() for cell in record]):
+            if any(trimmed := [cell.strip() for cell in record]) and trimmed != ["```"]:
                 yield line, trimmed
             line = reader.line_num + 1
     except csv.Error as error:
@@ -142,6 +142,8 @@ def _records(file: TextIO, separator: str, *, strict: bool) -> Iterator[tuple[in
 def _lines(file: TextIO) -> Iterator[str]:
     file.seek(0)
     for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
-        if len(line) == _LONGEST_LINE or "\0" in line:
-            raise Unreadable(f"Line {number}: This is too long, or is not text. Check the file and its --encoding.")
+        if len(line) == _LONGEST_LINE:
+            raise Unreadable(f"Line {number}: This is longer than {_LONGEST_LINE:,} characters. Check the file.")
+        if "\0" in line:
+            raise Unreadable(f"Line {number}: This holds a NUL character. Remove it, or check the file's --encoding.")
         yield line.removeprefix("\ufeff").removesuffix("\x1a")

@@ -46,7 +46,11 @@ async def history(store: Store, type: str | None, erased: Callable[[str], None])
                     erased(event.entity)
                     continue
                 held.update((observation.id, observation) for observation in found.items)
-            yield held.pop(event.id)
+            observation = held.pop(event.id)
+            if observation.erased or observation.op == "erase":
+                erased(event.entity)
+            else:
+                yield observation
 
 
 async def write(records: AsyncIterable[Exported], format: str, out: IO[bytes], encode: Callable[[Any], str]) -> int:

@@ -12,7 +12,8 @@ from substrate.transfer.report import Report
 from substrate.transfer.rows import LIMITS, Options, Row
 
 _CHUNK = 2**16
-_GAP = re.compile("[ \t\n,\ufeff\x1a\x1e]*")  # joined files bring their byte order marks along
+# Between rows: the byte order marks of joined files, comment lines, and the fence of a pasted code block.
+_GAP = re.compile("(?:[ \t\n,\ufeff\x1a\x1e]+|(?://|#).*\n|```[a-z]*)*+")
 _EXTENT = json.JSONDecoder(parse_int=str, parse_float=str)  # finds where a row ends; `jsontext` reads it
 
 

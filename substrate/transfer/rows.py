@@ -97,11 +97,16 @@ def from_object(line: int, given: Any, options: Options) -> Row:
 
 def _from_record(line: int, given: dict[str, Any]) -> Row:
     write = {key: value for key, value in given.items() if key in _WRITE_KEYS and value is not None}
+    if given.get("erased"):
+        raise Invalid("This observation was erased, so it has nothing to import. Remove the row.")
     if "hash" in given and "id" in given:
         names.split_observation_id(given["id"])
         write["idempotency_key"] = f"import:{given['id']}"
         if write.get("op") == "unpin":
             write.pop("fields", None)  # the store copies the values itself
+        if isinstance(write.get("fields"), dict) and isinstance(unset := write.get("unset"), list):
+            # A fork's observation also shows what it copied and then unset.
+            write["fields"] = {name: value for name, value in write["fields"].items() if name not in unset}
         if isinstance(source := write.get("from"), dict):
             write["from"] = {"entity": source.get("entity"), "version": source.get("version")}
     elif given.get("deleted"):

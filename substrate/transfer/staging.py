@@ -1,4 +1,4 @@
-"""A whole file, checked and held in a temporary database, so that a bad last line stops the first from being written."""
+"""A whole file, checked and held in a temporary database, so that one bad line keeps all from being written."""
 
 import os
 import sqlite3
@@ -76,12 +76,12 @@ def stage(path: str, options: Options, report: Report, progress: Progress) -> It
 
 
 def _read(file: TextIO, format: str | None, options: Options, report: Report) -> Iterator[Row]:
-    start = file.read(2**16).lstrip()
+    start = next(filter(None, map(str.lstrip, iter(lambda: file.read(2**16), ""))), "")
     file.seek(0)
-    if not start and not file.read(2**16 + 1)[2**16 :]:
+    if not start:
+        report.notes.add(1, "The file is empty.")
         return iter(())
-    file.seek(0)
-    is_csv = format == "csv" if format else not start.startswith(("[", "{"))
+    is_csv = format == "csv" if format else not start.startswith(("[", "{", "//", "```json"))
     if not is_csv and (options.text_columns or options.decimal or options.unset_blank):
         raise Invalid("--text, --decimal and --unset-blank are for CSV, and this is JSON. Leave them out.")
     return (csv_rows if is_csv else json_rows).read(file, options, report)
@@ -96,7 +96,7 @@ def _join(first: Row, second: Row) -> Row:
     for name in ours.keys() & theirs.keys():
         if not jsontext.same(ours[name], theirs[name]):
             raise Invalid(
-                f"{first.write['entity']} is also on line {first.line}, with another {name!r:.80}. Keep one of the rows."
+                f"{first.write['entity']} is also on line {first.line}, with another {name!r:.80}. Keep one row."
             )
     unset = [*first.write.get("unset", ()), *second.write.get("unset", ())]
     write = {**first.write, "fields": {**ours, **theirs}, "unset": list(dict.fromkeys(unset))}
