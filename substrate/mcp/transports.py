@@ -2,10 +2,11 @@
 
 import asyncio
 import io
+import threading
+from concurrent.futures import Future
 from typing import Any
 
 import anyio
-import anyio.to_thread
 from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
@@ -22,10 +23,20 @@ _ANY_HOST = TransportSecuritySettings(enable_dns_rebinding_protection=False)
 
 
 class _Input(anyio.AsyncFile[str]):
-    """The SDK's own reader cannot be cancelled until the next line comes, so a signal would not stop it."""
+    """Reads in a daemon thread. The SDK's own reader would keep a signalled process alive until the next line came."""
 
     async def readline(self, *unused: Any) -> str:
-        return await anyio.to_thread.run_sync(self.wrapped.readline, _LINE_CHARACTERS, abandon_on_cancel=True)
+        line: Future[str] = Future()
+        line.set_running_or_notify_cancel()
+
+        def read() -> None:
+            try:
+                line.set_result(self.wrapped.readline(_LINE_CHARACTERS))
+            except OSError as error:
+                line.set_exception(error)
+
+        threading.Thread(target=read, daemon=True).start()
+        return await asyncio.wrap_future(line)
 
 
 async def serve_stdio(store: Store) -> None:
