@@ -70,7 +70,8 @@ async def write(records: AsyncIterable[Exported], format: str, out: IO[bytes], e
 async def _write_csv(records: AsyncIterable[Exported], out: IO[bytes]) -> int:
     # The header needs every record's fields, so the records wait on disk.
     has_values: dict[str, bool] = {}
-    count, heading = 0, cells.spell_heading
+    heading: Callable[[str], str] = cells.spell_heading
+    count = 0
     with tempfile.TemporaryFile() as waiting:
         async for record in records:
             if isinstance(record, Snapshot):

@@ -84,7 +84,7 @@ def _read(file: TextIO, format: str | None, options: Options, report: Report) ->
     is_csv = format == "csv" if format else not start.startswith(("[", "{", "//", "```json"))
     if not is_csv and (options.text_columns or options.decimal or options.unset_blank):
         raise Invalid("--text, --decimal and --unset-blank are for CSV, and this is JSON. Leave them out.")
-    return (csv_rows if is_csv else json_rows).read(file, options, report)
+    return (csv_rows.read if is_csv else json_rows.read)(file, options, report)
 
 
 def _decode(encoded: bytes) -> Row:
