@@ -15,6 +15,7 @@ from substrate.errors import (
     Incompatible,
     Invalid,
     NotFound,
+    RateLimited,
     SubstrateError,
     TooLarge,
     Unauthorized,
@@ -23,6 +24,7 @@ from substrate.errors import (
 )
 from substrate.model.events import Event
 from substrate.model.limits import StoreLimits
+from substrate.model.principals import Policy, Principal
 from substrate.model.records import Head, Observation, Page, Receipt, Snapshot
 from substrate.model.subscriptions import Subscription
 from substrate.store import Store
@@ -44,6 +46,9 @@ __all__ = [
     "NotFound",
     "Observation",
     "Page",
+    "Policy",
+    "Principal",
+    "RateLimited",
     "Receipt",
     "Snapshot",
     "Store",

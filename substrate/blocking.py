@@ -134,6 +134,12 @@ class SyncStore:
     unsubscribe = _blocking(Store.unsubscribe)
     deliveries = _blocking(Store.deliveries)
     seek = _blocking(Store.seek)
+    create_principal = _blocking(Store.create_principal)
+    principals = _blocking(Store.principals)
+    revoke_principal = _blocking(Store.revoke_principal)
+    set_policy = _blocking(Store.set_policy)
+    policies = _blocking(Store.policies)
+    stream_token = _blocking(Store.stream_token)
     verify = _blocking(Store.verify)
     rebuild = _blocking(Store.rebuild)
 

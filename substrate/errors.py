@@ -132,6 +132,12 @@ class Invalid(SubstrateError):
     code, status = "invalid", 422
 
 
+class RateLimited(SubstrateError):
+    """A guest has asked too often. `details["retry_after"]` is the wait in seconds."""
+
+    code, status = "rate_limited", 429
+
+
 class NotOpen(Invalid):
     """The connection was closed, or never opened. Unlike an outage, waiting does not help."""
 

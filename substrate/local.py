@@ -8,14 +8,35 @@ import copy
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
+from substrate.access import registry
 from substrate.errors import Invalid, NotOpen
 from substrate.model import admission, names, times, words
 from substrate.model.embeddings import NewEmbeddings
 from substrate.model.events import Event, EventPage, Scope
 from substrate.model.inputs import SavedHead
-from substrate.model.limits import DEFAULT_PAGE, MAX_PAGE, MAX_WAIT_SECONDS, StoreLimits, check_limit, check_number
+from substrate.model.limits import (
+    DEFAULT_PAGE,
+    MAX_PAGE,
+    MAX_WAIT_SECONDS,
+    StoreLimits,
+    check_limit,
+    check_number,
+    check_wait,
+)
+from substrate.model.paging import Sees
+from substrate.model.principals import (
+    OPERATOR,
+    STREAM_TOKEN_SECONDS,
+    Guests,
+    NewPolicy,
+    NewPrincipal,
+    NewStreamToken,
+    Policy,
+    Principal,
+    StreamToken,
+)
 from substrate.model.query import Query
 from substrate.model.records import (
     Cursor,
@@ -34,6 +55,7 @@ from substrate.model.subscriptions import Delivery, NewSubscription, Subscriptio
 from substrate.model.writes import WriteLike, check_writes
 from substrate.signals.feed import Feed
 from substrate.storage import (
+    credentials,
     cursors,
     embeddings,
     history,
@@ -46,18 +68,19 @@ from substrate.storage import (
     verification,
 )
 from substrate.storage.append import Append
-from substrate.storage.database import Database
+from substrate.storage.database import Database, Sql
 from substrate.storage.engine import Engine, now_ms
 from substrate.storage.sqlite import SqliteDatabase
 from substrate.store import Fields, Store
 
-OPERATOR = "operator"
+T = TypeVar("T")
 
 
 class LocalStore(Store):
     def __init__(self, open_database: Callable[[], Database], writer: Writer, limits: StoreLimits) -> None:
         self._open_database, self._writer, self.limits = open_database, writer, limits
         self._opened: tuple[Engine, Feed] | None = None
+        self._look: Callable[[Sql], Sees] | None = None
 
     @classmethod
     def at(cls, address: str, writer: str | None = None, limits: StoreLimits | None = None) -> Self:
@@ -66,10 +89,10 @@ class LocalStore(Store):
         name = "local" if writer is None else names.label(writer, "A writer's name")
         return cls(lambda: SqliteDatabase(address), Writer(id=name, tier="local"), limits or StoreLimits())
 
-    def acting_as(self, writer: Writer) -> Self:
-        """A view of this open store for another writer."""
+    def acting_as(self, writer: Writer, look: Callable[[Sql], Sees] | None = None) -> Self:
+        """A view of this open store for another writer. `look` starts each read: it refuses, or says what is seen."""
         view = copy.copy(self)
-        view._writer = writer
+        view._writer, view._look = writer, look
         return view
 
     @property
@@ -86,6 +109,12 @@ class LocalStore(Store):
     def _owner(self) -> str:
         """Whose cursors and subscriptions these are. Whoever can open the database is its operator."""
         return OPERATOR if self._writer.tier == "local" else self._writer.id
+
+    async def _read(self, work: Callable[[Sql, Sees], T]) -> T:
+        return await self.engine.read(lambda sql: work(sql, self._look(sql) if self._look else None))
+
+    async def _write(self, work: Callable[[Sql, Sees], T]) -> T:
+        return await self.engine.write(lambda sql: work(sql, self._look(sql) if self._look else None))
 
     async def _open(self) -> None:
         if self._opened:
@@ -122,7 +151,7 @@ class LocalStore(Store):
         if version is not None:
             check_number("version", version, 1)
         at_ms = _ms(at, "at")
-        return await self.engine.read(lambda sql: history.snapshot(sql, entity, version, observation, at_ms))
+        return await self._read(lambda sql, _: history.snapshot(sql, entity, version, observation, at_ms))
 
     async def list(
         self,
@@ -135,15 +164,15 @@ class LocalStore(Store):
         limit: int = DEFAULT_PAGE,
     ) -> Page[Snapshot]:
         query, limit = Query.of(type, where, order, prefix, after), check_limit(limit)
-        return await self.engine.read(lambda sql: listing.page(sql, query, limit))
+        return await self._read(lambda sql, sees: listing.page(sql, query, limit, sees))
 
     async def history(self, entity: str, *, after: int = 0, limit: int = DEFAULT_PAGE) -> Page[Observation]:
         entity, after, limit = names.entity_name(entity), check_number("after", after), check_limit(limit)
-        return await self.engine.read(lambda sql: history.page(sql, entity, after, limit))
+        return await self._read(lambda sql, _: history.page(sql, entity, after, limit))
 
     async def links(self, entity: str, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Link]:
         entity, limit = names.entity_name(entity), check_limit(limit)
-        return await self.engine.read(lambda sql: links.page(sql, entity, after, limit))
+        return await self._read(lambda sql, sees: links.page(sql, entity, after, limit, sees))
 
     async def timeline(
         self,
@@ -157,7 +186,7 @@ class LocalStore(Store):
     ) -> Page[Observation]:
         span = timeline.Span(Scope.of(types, None).types, _ms(since, "since"), _ms(until, "until"), descending)
         check_limit(limit)
-        return await self.engine.read(lambda sql: timeline.page(sql, span, after, limit))
+        return await self._read(lambda sql, sees: timeline.page(sql, span, after, limit, sees))
 
     async def search(
         self,
@@ -174,16 +203,17 @@ class LocalStore(Store):
 
             [query] = await asyncio.to_thread(embed, await self.engine.read(embeddings.model), [q])
             score = partial(similarities, query)
-            return await self.engine.read(lambda sql: embeddings.page(sql, score, len(query), type, after, limit))
+            return await self._read(lambda sql, sees: embeddings.page(sql, score, len(query), type, after, limit, sees))
         await search.catch_up(self.engine)
-        return await self.engine.read(lambda sql: search.page(sql, wanted, type, after, limit))
+        return await self._read(lambda sql, sees: search.page(sql, wanted, type, after, limit, sees))
 
     async def save_embeddings(self, model: str, items: Sequence[Mapping[str, Any]]) -> None:
         new = NewEmbeddings.of({"model": model, "items": items})
         await self.engine.write(lambda sql: embeddings.save(sql, new))
 
     async def info(self) -> Info:
-        return Info(origin=self.engine.origin.origin, position=await self.engine.read(log.last_position))
+        position = await self.engine.read(log.last_position)
+        return Info(origin=self.engine.origin.origin, position=position, writer=self._writer)
 
     async def events(
         self,
@@ -194,10 +224,8 @@ class LocalStore(Store):
         limit: int = DEFAULT_PAGE,
         wait: float = 0,
     ) -> EventPage:
-        if not (isinstance(wait, int | float) and 0 <= wait <= MAX_WAIT_SECONDS):
-            raise Invalid(f"wait is {wait!r:.40}. Give 0 to {MAX_WAIT_SECONDS} seconds.")
         return await self._parts[1].page(
-            Scope.of(types, entity), check_number("after", after), check_limit(limit), wait
+            Scope.of(types, entity), check_number("after", after), check_limit(limit), check_wait(wait)
         )
 
     async def follow(
@@ -213,16 +241,16 @@ class LocalStore(Store):
 
     async def cursor(self, name: str) -> int | None:
         names.label(name, "A cursor's name")
-        return await self.engine.read(lambda sql: cursors.get(sql, self._owner, name))
+        return await self._read(lambda sql, _: cursors.get(sql, self._owner, name))
 
     async def save_cursor(self, name: str, position: int) -> None:
         names.label(name, "A cursor's name")
         check_number("position", position)
-        await self.engine.write(lambda sql: cursors.save(sql, self._owner, name, position, now_ms()))
+        await self._write(lambda sql, _: cursors.save(sql, self._owner, name, position, now_ms()))
 
     async def cursors(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Cursor]:
         _check_page(after, limit)
-        return await self.engine.read(lambda sql: cursors.page(sql, self._owner, after or "", limit))
+        return await self._read(lambda sql, _: cursors.page(sql, self._owner, after or "", limit))
 
     async def subscribe(
         self,
@@ -234,29 +262,73 @@ class LocalStore(Store):
         max_batch: int = 1,
     ) -> Subscription:
         new = NewSubscription.of({"url": url, "types": types, "entity": entity, "after": after, "max_batch": max_batch})
-        return await self.engine.write(lambda sql: subscriptions.create(sql, self._owner, new, now_ms()))
+        return await self._write(lambda sql, sees: subscriptions.create(sql, self._owner, new, now_ms(), sees))
 
     async def subscription(self, id: str) -> Subscription:
         _check_subscription(id)
-        return await self.engine.read(lambda sql: subscriptions.get(sql, self._owner, id))
+        return await self._read(lambda sql, sees: subscriptions.get(sql, self._owner, id, sees))
 
     async def subscriptions(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Subscription]:
         _check_page(after, limit)
-        return await self.engine.read(lambda sql: subscriptions.page(sql, self._owner, after, limit))
+        return await self._read(lambda sql, sees: subscriptions.page(sql, self._owner, after, limit, sees))
 
     async def unsubscribe(self, id: str) -> None:
         _check_subscription(id)
-        await self.engine.write(lambda sql: subscriptions.remove(sql, self._owner, id))
+        await self._write(lambda sql, _: subscriptions.remove(sql, self._owner, id))
 
     async def deliveries(self, id: str, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Delivery]:
         _check_subscription(id)
         _check_page(after, limit)
-        return await self.engine.read(lambda sql: subscriptions.deliveries(sql, self._owner, id, after, limit))
+        return await self._read(lambda sql, _: subscriptions.deliveries(sql, self._owner, id, after, limit))
 
     async def seek(self, id: str, after: int) -> Subscription:
         _check_subscription(id)
         check_number("after", after)
-        return await self.engine.write(lambda sql: subscriptions.seek(sql, self._owner, id, after))
+        return await self._write(lambda sql, sees: subscriptions.seek(sql, self._owner, id, after, sees))
+
+    async def create_principal(
+        self,
+        id: str,
+        *,
+        read: Sequence[str] = (),
+        write: Sequence[str] = (),
+        admin: Sequence[str] | bool = (),
+        sync: Sequence[str] | bool = (),
+        public_key: str | None = None,
+        expires_at: datetime | str | None = None,
+    ) -> Principal:
+        granted = {"read": read, "write": write, "admin": admin, "sync": sync}
+        new = NewPrincipal.of({"id": id, **granted, "public_key": public_key, "expires_at": expires_at})
+        return await registry.create_principal(self.engine, self._writer, new)
+
+    async def principals(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Principal]:
+        page = await self.list(registry.PRINCIPALS, after=after, limit=limit)
+        return Page[Principal](
+            items=[registry.as_principal(each.entity, each.fields) for each in page.items], next=page.next
+        )
+
+    async def revoke_principal(self, id: str) -> None:
+        await registry.revoke_principal(self.engine, self._writer, id)
+
+    async def set_policy(
+        self,
+        type: str,
+        *,
+        guests: Guests = "closed",
+        guest_fields: Sequence[str] | None = None,
+        schema: Fields | None = None,
+    ) -> Policy:
+        new = NewPolicy.of({"guests": guests, "guest_fields": guest_fields, "schema": schema})
+        return await registry.set_policy(self.engine, self._writer, type, new)
+
+    async def policies(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Policy]:
+        page = await self.list(registry.POLICIES, after=after, limit=limit)
+        return Page[Policy](items=[registry.as_policy(each.entity, each.fields) for each in page.items], next=page.next)
+
+    async def stream_token(self, seconds: int = STREAM_TOKEN_SECONDS) -> StreamToken:
+        token, expires = credentials.new_token(), now_ms() + 1000 * NewStreamToken.of({"seconds": seconds}).seconds
+        await self._write(lambda sql, _: credentials.add_for_stream(sql, token, self._owner, expires, now_ms()))
+        return StreamToken(token=token, expires_at=times.from_ms(expires))
 
     async def verify(self, head: Head | None = None) -> Verification:
         return await verification.verify(self.engine, SavedHead.of({"head": head}).head)

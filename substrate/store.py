@@ -10,6 +10,7 @@ from typing import Any, Self, TypedDict, Unpack
 
 from substrate.model.events import Event, EventPage
 from substrate.model.limits import DEFAULT_PAGE
+from substrate.model.principals import STREAM_TOKEN_SECONDS, Guests, Policy, Principal, StreamToken
 from substrate.model.records import (
     Cursor,
     Head,
@@ -188,7 +189,7 @@ class Store(ABC):
 
     @abstractmethod
     async def info(self) -> Info:
-        """This instance's origin and latest position."""
+        """This instance's origin and latest position, and who the caller is."""
 
     # Signals
 
@@ -253,6 +254,49 @@ class Store(ABC):
     @abstractmethod
     async def seek(self, id: str, after: int) -> Subscription:
         """Move a subscription's cursor, to replay or to skip."""
+
+    # Access
+
+    @abstractmethod
+    async def create_principal(
+        self,
+        id: str,
+        *,
+        read: Sequence[str] = (),
+        write: Sequence[str] = (),
+        admin: Sequence[str] | bool = (),
+        sync: Sequence[str] | bool = (),
+        public_key: str | None = None,
+        expires_at: datetime | str | None = None,
+    ) -> Principal:
+        """Grant patterns to a new caller. `True` means the same as `write`. Only this reply holds the `token`."""
+
+    @abstractmethod
+    async def principals(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Principal]:
+        """The principals, by id, revoked ones included."""
+
+    @abstractmethod
+    async def revoke_principal(self, id: str) -> None:
+        """End a principal's tokens, key, streams, subscriptions and cursors, for good."""
+
+    @abstractmethod
+    async def set_policy(
+        self,
+        type: str,
+        *,
+        guests: Guests = "closed",
+        guest_fields: Sequence[str] | None = None,
+        schema: Fields | None = None,
+    ) -> Policy:
+        """Replace a type's policy: what guests may do, and a JSON Schema for its snapshots' fields."""
+
+    @abstractmethod
+    async def policies(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Policy]:
+        """The policies, by type."""
+
+    @abstractmethod
+    async def stream_token(self, seconds: int = STREAM_TOKEN_SECONDS) -> StreamToken:
+        """A token that reads this caller's events for a short while, and that a browser may pass in a query."""
 
     # Checking
 

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,6 +16,9 @@ from substrate.connection import is_http
 from substrate.errors import Invalid
 from substrate.model.limits import StoreLimits
 
+if TYPE_CHECKING:
+    from substrate.access.options import Access
+
 log = logging.getLogger(__name__)
 
 _OPEN_FILES = 2**16
@@ -24,6 +27,13 @@ _OPEN_FILES = 2**16
 def _limit(name: str, text: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     flag, default = f"--max-{name.replace('_', '-')}", getattr(StoreLimits, name)
     return click.option(flag, name, type=int, metavar="N", default=default, show_default=True, help=text)
+
+
+def _rate(what: str, default: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    text = f"Guests' {what} a minute, for each address."
+    return click.option(
+        f"--guest-{what}", type=click.IntRange(1), metavar="N", default=default, show_default=True, help=text
+    )
 
 
 @click.command(
@@ -40,6 +50,16 @@ def _limit(name: str, text: str) -> Callable[[Callable[..., Any]], Callable[...,
 @_limit("array_writes", "Writes in one array.")
 @_limit("snapshot_bytes", "The size of an entity's fields.")
 @_limit("depth", "Nesting of a value.")
+@click.option("--public-url", metavar="URL", help="The address that clients sign, if a proxy changes it.")
+@click.option(
+    "--trust-proxy", metavar="NETWORK", multiple=True, help="Believe X-Forwarded-For from this address or network."
+)
+@click.option("--cors-origin", metavar="ORIGIN", multiple=True, help="Let pages from this origin call the server.")
+@click.option(
+    "--allow-webhooks-to", metavar="NETWORK", multiple=True, help="Let principals subscribe this private network."
+)
+@_rate("writes", 60)
+@_rate("requests", 600)
 @click.option(
     "--log-level",
     type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
@@ -47,7 +67,7 @@ def _limit(name: str, text: str) -> Callable[[Callable[..., Any]], Callable[...,
     show_default=True,
     help="info logs refused requests; debug logs every request.",
 )
-def serve(host: str, port: int, log_level: str, **limits: int) -> None:
+def serve(host: str, port: int, log_level: str, **options: Any) -> None:
     """Serve the store over HTTP, and deliver its webhooks.
 
     --token or SUBSTRATE_TOKEN sets the operator's token. Otherwise one is generated, once, into a file beside the
@@ -55,6 +75,7 @@ def serve(host: str, port: int, log_level: str, **limits: int) -> None:
     """
     import uvloop  # here and below, so that `substrate --help` does not load the server
 
+    from substrate.access.options import Access
     from substrate.http import logs
 
     chosen = kit.settings()
@@ -63,12 +84,14 @@ def serve(host: str, port: int, log_level: str, **limits: int) -> None:
     if chosen.writer:
         raise Invalid("A server takes each writer from its token. Leave --writer out.")
     token = operator.check_token(chosen.token) if chosen.token else None
+    limits = StoreLimits(**{name: options.pop(name) for name in StoreLimits.__dataclass_fields__})
+    access = Access.of(**options)
     logs.configure(log_level)
     _allow_many_connections()
-    uvloop.run(_serve(chosen.store, host, port, token, StoreLimits(**limits)))
+    uvloop.run(_serve(chosen.store, host, port, token, limits, access))
 
 
-async def _serve(database: str, host: str, port: int, token: str | None, limits: StoreLimits) -> None:
+async def _serve(database: str, host: str, port: int, token: str | None, limits: StoreLimits, access: "Access") -> None:
     from substrate.http.server import listen, running, url_of
     from substrate.local import LocalStore
 
@@ -81,7 +104,7 @@ async def _serve(database: str, host: str, port: int, token: str | None, limits:
             token_file = operator.token_file(database)
             token = operator.stored_token(token_file)
             stack.enter_context(operator.announced(token_file, bound, port))
-        await stack.enter_async_context(running(store, listener, token))
+        await stack.enter_async_context(running(store, listener, token, access))
         log.info("serving", extra={"host": bound, "port": port, **dict(await store.info())})
         if not operator.is_loopback(bound):
             log.warning("Other machines can connect, and tokens travel unencrypted. Put a TLS proxy in front.")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import builtins
 import secrets
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from datetime import datetime
 from typing import Any, TypeVar
@@ -25,11 +25,29 @@ from substrate.model.cursors import SavedPosition
 from substrate.model.embeddings import NewEmbeddings
 from substrate.model.events import Event, EventPage, Scope
 from substrate.model.inputs import SavedHead
-from substrate.model.limits import DEFAULT_PAGE, MAX_POSITION, MAX_WAIT_SECONDS, StoreLimits, check_limit, check_number
+from substrate.model.limits import (
+    DEFAULT_PAGE,
+    MAX_POSITION,
+    StoreLimits,
+    check_limit,
+    check_number,
+    check_wait,
+)
+from substrate.model.principals import (
+    STREAM_TOKEN_SECONDS,
+    Guests,
+    NewPolicy,
+    NewPrincipal,
+    NewStreamToken,
+    Policy,
+    Principal,
+    StreamToken,
+    principal_id,
+)
 from substrate.model.query import Query
 from substrate.model.records import Cursor, Head, Info, Observation, Page, Rebuild, Receipt, Snapshot, Verification
 from substrate.model.subscriptions import Delivery, NewSubscription, Subscription
-from substrate.model.writes import WriteLike, check_writes
+from substrate.model.writes import WriteLike, check_guest_writes
 from substrate.store import Fields, Store
 
 Shape = TypeVar("Shape", bound=BaseModel)
@@ -50,7 +68,10 @@ class HttpStore(Store):
         await self._link.close()
 
     async def write_all(self, writes: Sequence[WriteLike]) -> builtins.list[Receipt]:
-        checked = check_writes(writes, _WIDEST)
+        checked = [
+            write.model_copy(update={"entity": names.type_of(write.entity)}) if bare else write
+            for write, bare in check_guest_writes(writes, _WIDEST)
+        ]
         # Ordered by time, since random keys scatter over the server's index and slow it down.
         stem = f"auto-{time.time_ns():016x}{secrets.token_hex(8)}"
         keyed = [
@@ -184,9 +205,7 @@ class HttpStore(Store):
         limit: int = DEFAULT_PAGE,
         wait: float = 0,
     ) -> EventPage:
-        if not isinstance(wait, int | float) or not 0 <= wait <= MAX_WAIT_SECONDS:
-            raise Invalid(f"wait is {wait!r:.40}. Give 0 to {MAX_WAIT_SECONDS} seconds.")
-        query = {"after": check_number("after", after), "limit": check_limit(limit), "wait": wait or None}
+        query = {"after": check_number("after", after), "limit": check_limit(limit), "wait": check_wait(wait) or None}
         query |= _scope(types, entity)
         return await self._ask(
             EventPage, Request("GET", "/v1/events", query, reply_seconds=wait + REPLY_SECONDS, quick=not wait)
@@ -257,6 +276,57 @@ class HttpStore(Store):
     async def seek(self, id: str, after: int) -> Subscription:
         body = jsontext.encode({"after": check_number("after", after)})
         return await self._ask(Subscription, Request("POST", f"{_subscription(id)}/seek", body=body))
+
+    async def create_principal(
+        self,
+        id: str,
+        *,
+        read: Sequence[str] = (),
+        write: Sequence[str] = (),
+        admin: Sequence[str] | bool = (),
+        sync: Sequence[str] | bool = (),
+        public_key: str | None = None,
+        expires_at: datetime | str | None = None,
+    ) -> Principal:
+        granted = {"read": read, "write": write, "admin": admin, "sync": sync}
+        new = NewPrincipal.of({"id": id, **granted, "public_key": public_key, "expires_at": expires_at})
+        jsontext.check(new.public_key, "public_key", 1)
+        request = Request("POST", "/v1/principals", body=jsontext.encode(new), resend=False)
+        try:
+            return await self._ask(Principal, request)
+        except Unavailable as error:
+            if not request.in_doubt:
+                raise
+            raise Unavailable(
+                f"The principal may have been made, but {self._link.url} gave no reply, so its token is lost. "
+                "List the principals. If it is there, revoke it and use another id."
+            ) from error
+
+    async def principals(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Principal]:
+        return await self._get(Page[Principal], "/v1/principals", after=after, limit=check_limit(limit))
+
+    async def revoke_principal(self, id: str) -> None:
+        await self._link.call(Request("DELETE", f"/v1/principals/{_segment(principal_id(id))}"))
+
+    async def set_policy(
+        self,
+        type: str,
+        *,
+        guests: Guests = "closed",
+        guest_fields: Sequence[str] | None = None,
+        schema: Fields | None = None,
+    ) -> Policy:
+        new = NewPolicy.of({"guests": guests, "guest_fields": guest_fields, "schema": schema})
+        return await self._ask(
+            Policy, Request("PUT", f"/v1/policies/{names.type_name(type)}", body=jsontext.encode(new))
+        )
+
+    async def policies(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Policy]:
+        return await self._get(Page[Policy], "/v1/policies", after=after, limit=check_limit(limit))
+
+    async def stream_token(self, seconds: int = STREAM_TOKEN_SECONDS) -> StreamToken:
+        body = jsontext.encode(NewStreamToken.of({"seconds": seconds}))
+        return await self._ask(StreamToken, Request("POST", "/v1/stream-tokens", body=body))
 
     async def verify(self, head: Head | None = None) -> Verification:
         body = jsontext.encode(SavedHead.of({"head": head}))

@@ -3,25 +3,28 @@
 Logs name a request by its route's pattern, never by its path, query, headers or body, which may hold secrets.
 """
 
-import hmac
 import logging
 import time
 from collections.abc import Sequence
 
 from starlette import routing
 from starlette.convertors import PathConvertor, register_url_convertor
+from starlette.datastructures import QueryParams
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from substrate.errors import SubstrateError, Unauthorized
-from substrate.http.inputs import header, read_json
+from substrate.access.gate import Gate
+from substrate.access.options import Access
+from substrate.access.signatures import is_signed
+from substrate.errors import SubstrateError
+from substrate.http.inputs import header, read_body, read_json, replaying
 from substrate.http.replies import MethodNotAllowed, Reply, UnknownRoute, problem
 from substrate.http.route import Call, Route
-from substrate.http.routes import ROUTES
+from substrate.http.routes import ROUTES, write
 from substrate.http.sse import EVENT_STREAM, EventStream
 from substrate.http.waits import Waits
 from substrate.local import LocalStore
-from substrate.model.records import Writer
 from substrate.store import Store
 
 log = logging.getLogger(__name__)
@@ -37,30 +40,30 @@ register_url_convertor("rest", _Rest())
 class Api:
     """Serves one open store."""
 
-    def __init__(self, store: LocalStore, token: str) -> None:
+    def __init__(self, store: LocalStore, token: str, access: Access) -> None:
         self.waits = Waits()
         self._store = store
-        self._token = token.encode()
-        self._operator = store.acting_as(Writer(id="operator", tier="token"))
+        self._gate = Gate(store, token, access)
         resources = [
             routing.Route(path, _Resource(self, [route for route in ROUTES if route.path == path]))
             for path in dict.fromkeys(route.path for route in ROUTES)
         ]
         self.app: ASGIApp = routing.Router(resources, redirect_slashes=False, default=_unknown_route)
+        if access.cors_origins:
+            self.app = CORSMiddleware(
+                self.app, access.cors_origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["retry-after"]
+            )
 
-    async def authenticate(self, scope: Scope) -> Store:
-        """The store as the caller may use it. This is the only place that reads a credential."""
-        scheme, _, token = (header(scope, b"authorization") or b"").partition(b" ")
-        if scheme.lower() != b"bearer":
-            raise Unauthorized(
-                "This needs a token. Send the header Authorization: Bearer <token>, or set SUBSTRATE_TOKEN."
-            )
-        if not hmac.compare_digest(token.strip(), self._token):
-            raise Unauthorized(
-                "The token is not accepted. Use the one given to `substrate serve`, "
-                "or else the one in the .token file beside its database."
-            )
-        return self._operator
+    async def authenticate(self, route: Route, scope: Scope, signed_body: bytes | None) -> Store:
+        """The store as the caller may use it."""
+        if signed_body is not None:
+            return await self._gate.by_signature(scope, signed_body)
+        address = scope["client"][0] if scope.get("client") else ""
+        if (authorization := header(scope, b"authorization")) is not None:
+            return await self._gate.by_header(authorization, address, writing=route.handler is write)
+        if "token" in route.query.model_fields and (token := QueryParams(scope["query_string"]).get("token")):
+            return await self._gate.by_query(token)
+        return await self._gate.as_guest(address)
 
     async def answer(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
         started, streaming = time.monotonic(), False
@@ -87,8 +90,13 @@ class Api:
             await problem(refusal).send(send)
 
     async def _call(self, route: Route, scope: Scope, receive: Receive) -> Call:
-        store = self._store if route.public else await self.authenticate(scope)
+        signed_body = None
+        if not route.public and is_signed(scope):
+            signed_body = await read_body(scope, receive, self._store.limits.request_bytes)
+            receive = replaying(signed_body, receive)
+        store = self._store if route.public else await self.authenticate(route, scope, signed_body)
         query = route.query.parse(scope["query_string"])
+        query.pop("token", None)
         body = None
         if route.body is not None:
             body = await read_json(scope, receive, self._store.limits.request_bytes, route.body_optional)

@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl
 
 from pydantic import BeforeValidator, ConfigDict, Field
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Scope
+from starlette.types import Message, Receive, Scope
 
 from substrate.errors import Invalid, SubstrateError, TooLarge, Unreadable
 from substrate.model import jsontext
@@ -100,6 +100,7 @@ class SearchQuery(PageQuery):
 class ScopeQuery(Query):
     types: list[str] = Field(default_factory=list, alias="type", description="Only these types. May be repeated.")
     entity: str | None = Field(None, description="Only this entity.")
+    token: str | None = Field(None, description="A stream token, for a browser, which cannot set headers on a stream.")
 
 
 class EventsQuery(ScopeQuery):
@@ -132,7 +133,23 @@ def header(scope: Scope, name: bytes) -> bytes | None:
 
 
 async def read_json(scope: Scope, receive: Receive, most_bytes: int, optional: bool) -> Any:
-    """The body, whatever its content type says. Reading stops as soon as it passes the limit."""
+    """The body, whatever its content type says."""
+    body = await read_body(scope, receive, most_bytes)
+    return {} if optional and not body else jsontext.parse(body)
+
+
+def replaying(body: bytes, receive: Receive) -> Receive:
+    """A `receive` that gives again a body that was read already."""
+    waiting = [{"type": "http.request", "body": body}]
+
+    async def again() -> Message:
+        return waiting.pop() if waiting else await receive()
+
+    return again
+
+
+async def read_body(scope: Scope, receive: Receive, most_bytes: int) -> bytes:
+    """Reading stops as soon as it passes the limit."""
     chunks, size = [], 0
     if int(header(scope, b"content-length") or 0) <= most_bytes:
         while size <= most_bytes:
@@ -142,5 +159,5 @@ async def read_json(scope: Scope, receive: Receive, most_bytes: int, optional: b
             chunks.append(message.get("body", b""))
             size += len(chunks[-1])
             if size <= most_bytes and not message.get("more_body"):
-                return {} if optional and not size else jsontext.parse(b"".join(chunks))
+                return b"".join(chunks)
     raise TooLarge(f"The request is larger than the limit of {most_bytes:,} bytes. Send it in smaller parts.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from starlette.types import Send
 
-from substrate.errors import SubstrateError
+from substrate.errors import RateLimited, SubstrateError
 from substrate.model import jsontext
 
 Headers = Sequence[tuple[bytes, bytes]]
@@ -44,4 +44,6 @@ class Reply:
 def problem(error: SubstrateError, headers: Headers = ()) -> Reply:
     if error.status == 401:
         headers = [*headers, (b"www-authenticate", b"Bearer")]
+    if isinstance(error, RateLimited):
+        headers = [*headers, (b"retry-after", b"%d" % error.details["retry_after"])]
     return Reply(error.to_problem(), error.status, headers, PROBLEM)

@@ -16,6 +16,7 @@ from substrate.model.cursors import SavedPosition
 from substrate.model.embeddings import NewEmbeddings
 from substrate.model.events import Event, EventPage
 from substrate.model.inputs import SavedHead
+from substrate.model.principals import NewPolicy, NewPrincipal, NewStreamToken, Policy, Principal, StreamToken
 from substrate.model.records import (
     Cursor,
     Info,
@@ -80,7 +81,7 @@ async def save_embeddings(call: Call) -> None:
 
 
 async def get_info(call: Call) -> Info:
-    """This instance's origin and latest position."""
+    """This instance's origin and latest position, and who the caller is."""
     return await call.store.info()
 
 
@@ -154,6 +155,36 @@ async def seek(call: Call) -> Subscription:
     return await call.store.seek(call.path["id"], inputs.Seek.of(call.body).after)
 
 
+async def create_principal(call: Call) -> Principal:
+    """Grant patterns to a new caller. Only this reply holds the token."""
+    return await call.store.create_principal(**dict(NewPrincipal.of(call.body)))
+
+
+async def list_principals(call: Call) -> Page[Principal]:
+    """The principals, by id, revoked ones included."""
+    return await call.store.principals(**call.query)
+
+
+async def revoke_principal(call: Call) -> None:
+    """End a principal's tokens, key, streams, subscriptions and cursors, for good."""
+    await call.store.revoke_principal(call.path["id"])
+
+
+async def set_policy(call: Call) -> Policy:
+    """Replace a type's policy."""
+    return await call.store.set_policy(call.path["type"], **NewPolicy.of(call.body).model_dump())
+
+
+async def list_policies(call: Call) -> Page[Policy]:
+    """The policies, by type."""
+    return await call.store.policies(**call.query)
+
+
+async def create_stream_token(call: Call) -> StreamToken:
+    """A short-lived token that reads the caller's events, and may be passed in a query."""
+    return await call.store.stream_token(NewStreamToken.of(call.body).seconds)
+
+
 async def verify(call: Call) -> Verification:
     """Check the whole log and the snapshots. Damage is a 200 with `ok` false."""
     return await call.store.verify(SavedHead.of(call.body).head)
@@ -197,6 +228,20 @@ ROUTES = (
     Route("DELETE", "/v1/subscriptions/{id}", unsubscribe, statuses=(204,)),
     Route("GET", "/v1/subscriptions/{id}/deliveries", list_deliveries, Page[Delivery], inputs.PageQuery),
     Route("POST", "/v1/subscriptions/{id}/seek", seek, Subscription, body=inputs.Seek),
+    Route("POST", "/v1/principals", create_principal, Principal, body=NewPrincipal, statuses=(201,)),
+    Route("GET", "/v1/principals", list_principals, Page[Principal], inputs.PageQuery),
+    Route("DELETE", "/v1/principals/{id}", revoke_principal, statuses=(204,)),
+    Route("PUT", "/v1/policies/{type}", set_policy, Policy, body=NewPolicy),
+    Route("GET", "/v1/policies", list_policies, Page[Policy], inputs.PageQuery),
+    Route(
+        "POST",
+        "/v1/stream-tokens",
+        create_stream_token,
+        StreamToken,
+        body=NewStreamToken,
+        body_optional=True,
+        statuses=(201,),
+    ),
     Route("POST", "/v1/verify", verify, Verification, body=SavedHead, body_optional=True),
     Route("POST", "/v1/rebuild", rebuild, Rebuild),
     Route("POST", "/mcp", mcp, dict[str, Any], body=dict[str, Any]),

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 
 import uvicorn
 
+from substrate.access.options import Access
 from substrate.errors import Unavailable
 from substrate.http.app import Api
 from substrate.http.protocol import Protocol
@@ -59,9 +60,12 @@ def url_of(listener: socket.socket) -> str:
 
 
 @asynccontextmanager
-async def running(store: LocalStore, listener: socket.socket, token: str) -> AsyncIterator[Api]:
+async def running(
+    store: LocalStore, listener: socket.socket, token: str, access: Access | None = None
+) -> AsyncIterator[Api]:
     """Serve an open store, and deliver its webhooks, for this block."""
-    api = Api(store, token)
+    access = access or Access()
+    api = Api(store, token, access)
     config = uvicorn.Config(
         api.app,
         http=Protocol,
@@ -70,7 +74,8 @@ async def running(store: LocalStore, listener: socket.socket, token: str) -> Asy
         interface="asgi3",
         log_config=None,
         access_log=False,
-        proxy_headers=False,
+        proxy_headers=bool(access.trusted_proxies),
+        forwarded_allow_ips=list(access.trusted_proxies),
         server_header=False,
         timeout_keep_alive=_IDLE_SECONDS,
     )
@@ -78,7 +83,7 @@ async def running(store: LocalStore, listener: socket.socket, token: str) -> Asy
     # Not `Server.serve`, which would take over the process's signals and raise them again after stopping.
     server = uvicorn.Server(config)
     server.lifespan = config.lifespan_class(config)
-    async with delivering(store):
+    async with delivering(store, access.addresses):
         await server.startup([listener])
         ticking = asyncio.create_task(server.main_loop())
         try:

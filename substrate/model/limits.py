@@ -38,3 +38,9 @@ def check_number(name: str, value: int, least: int = 0, most: int = MAX_POSITION
 
 def check_limit(limit: int) -> int:
     return check_number("limit", limit, 1, MAX_PAGE)
+
+
+def check_wait(wait: float) -> float:
+    if not (isinstance(wait, int | float) and 0 <= wait <= MAX_WAIT_SECONDS):
+        raise Invalid(f"wait is {wait!r:.40}. Give 0 to {MAX_WAIT_SECONDS} seconds.")
+    return wait

@@ -115,6 +115,7 @@ class Info(Record):
 
     origin: str
     position: int
+    writer: Writer = Field(description="Who the caller is.")
 
 
 class Cursor(Record):

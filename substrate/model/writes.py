@@ -107,6 +107,20 @@ def check_writes(given: Sequence[WriteLike], limits: StoreLimits) -> list[Write]
     return writes
 
 
+def check_guest_writes(given: Sequence[WriteLike], limits: StoreLimits) -> list[tuple[Write, bool]]:
+    """Each write, and whether it named a bare type. Such a write's id stands in for the one that the store assigns."""
+    if not isinstance(given, list | tuple):
+        raise Invalid("Give a list of at least one write.")
+    bare = [
+        isinstance(item, dict) and isinstance(item.get("entity"), str) and "/" not in item["entity"] for item in given
+    ]
+    named = [
+        {**item, "entity": f"{item['entity']}/new"} if is_bare else item
+        for item, is_bare in zip(given, bare, strict=True)
+    ]
+    return list(zip(check_writes(named, limits), bare, strict=True))
+
+
 def locate(error: SubstrateError, index: int, count: int) -> SubstrateError:
     """The same error, naming its place in an array."""
     if count == 1:

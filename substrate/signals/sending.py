@@ -11,7 +11,9 @@ from typing import NamedTuple
 import httpx
 from standardwebhooks import Webhook
 
+from substrate.errors import Forbidden
 from substrate.model.events import Event
+from substrate.signals.addresses import AddressGuard
 
 TIMEOUT_SECONDS = 15.0
 BATCH_BYTES = 1_000_000  # under the 1 MiB at which common proxies refuse a body
@@ -46,7 +48,8 @@ def batches(events: Sequence[Event], previous: int, max_batch: int) -> Iterator[
 class Sender:
     """A connection of its own to one receiver."""
 
-    def __init__(self, url: str, secret: str, *, batched: bool) -> None:
+    def __init__(self, url: str, secret: str, *, batched: bool, addresses: AddressGuard | None = None) -> None:
+        self._addresses = addresses
         self._url, self._signer, self._batched = httpx.URL(url), Webhook(secret), batched
         # A bare transport has no redirects, cookies or proxies, and does not log the URL.
         self._transport = httpx.AsyncHTTPTransport(
@@ -62,6 +65,7 @@ class Sender:
         status = None
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
+                await self._pin(request)
                 response = await self._transport.handle_async_request(request)
                 status = response.status_code
                 await _discard(response)
@@ -72,6 +76,13 @@ class Sender:
             return Outcome(status, None)
         hint = " Redirects are not followed: subscribe the final URL." if 300 <= status < 400 else ""
         return Outcome(status, f"The receiver answered {status}.{hint}")
+
+    async def _pin(self, request: httpx.Request) -> None:
+        """Connect to the very address that was checked. The Host header and the certificate keep the name."""
+        if self._addresses:
+            host = self._url.raw_host.decode()
+            request.url = self._url.copy_with(host=await self._addresses.pin(host))
+            request.extensions["sni_hostname"] = host
 
     def _request(self, events: Sequence[Event]) -> httpx.Request:
         if self._batched:
@@ -101,6 +112,8 @@ async def _discard(response: httpx.Response) -> None:
 
 
 def _describe(error: Exception) -> str:
+    if isinstance(error, Forbidden):
+        return str(error)
     if isinstance(error, TimeoutError):
         return f"No answer within {TIMEOUT_SECONDS:g} s."
     if isinstance(error, httpx.ConnectError):

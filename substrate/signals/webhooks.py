@@ -16,9 +16,14 @@ from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from substrate.errors import SubstrateError
+from substrate.access import registry
+from substrate.access.callers import Member
+from substrate.access.guarded import GuardedStore, Shared, guarded
+from substrate.errors import SubstrateError, Unauthorized
 from substrate.model.events import Event
 from substrate.model.limits import DEFAULT_PAGE
+from substrate.model.principals import OPERATOR
+from substrate.signals.addresses import AddressGuard
 from substrate.signals.sending import Sender, batches
 from substrate.storage import subscriptions
 from substrate.storage.database import Sql
@@ -36,9 +41,9 @@ logger = logging.getLogger(__name__)
 
 
 @asynccontextmanager
-async def delivering(store: LocalStore) -> AsyncIterator[None]:
+async def delivering(store: LocalStore, addresses: AddressGuard | None = None) -> AsyncIterator[None]:
     """Deliver the store's webhooks for as long as the block runs."""
-    deliverer = _Deliverer(store)
+    deliverer = _Deliverer(Shared(store, addresses or AddressGuard()))
     task = asyncio.create_task(deliverer.run(), name="webhooks")
     try:
         yield
@@ -50,8 +55,8 @@ async def delivering(store: LocalStore) -> AsyncIterator[None]:
 class _Deliverer:
     """Keeps one lane running for each stored subscription, and saves what the lanes have done."""
 
-    def __init__(self, store: LocalStore) -> None:
-        self._store = store
+    def __init__(self, shared: Shared) -> None:
+        self._shared, self._store = shared, shared.store
         self._lanes: dict[str, _Lane] = {}
         self.stopping = asyncio.Event()
 
@@ -89,7 +94,7 @@ class _Deliverer:
                 del self._lanes[id]
         for id in epochs.keys() - self._lanes.keys():
             if target := await self._store.engine.read(partial(subscriptions.target, id=id)):
-                self._lanes[id] = _Lane(self._store, target)
+                self._lanes[id] = _Lane(self._shared, target)
 
     async def _save(self) -> None:
         unsaved = [
@@ -120,8 +125,8 @@ class _Deliverer:
 class _Lane:
     """Sends one subscription's events, until it is sought, removed or stopped."""
 
-    def __init__(self, store: LocalStore, target: Target) -> None:
-        self._store, self.target = store, target
+    def __init__(self, shared: Shared, target: Target) -> None:
+        self._shared, self._store, self.target = shared, shared.store, target
         self.progress = self.saved = target.progress
         self.attempts: deque[Attempt] = deque(maxlen=subscriptions.KEPT_DELIVERIES)
         self._stopped = self._sending = self._failing = False
@@ -140,13 +145,28 @@ class _Lane:
 
     async def _follow(self) -> None:
         target = self.target
-        async with aclosing(Sender(target.url, target.secret, batched=target.max_batch > 1)) as sender:
-            while not self._stopped:
-                await self._send_page(sender)
+        try:
+            owner = await self._owner()
+            addresses = self._shared.addresses if owner else None
+            sender = Sender(target.url, target.secret, batched=target.max_batch > 1, addresses=addresses)
+            async with aclosing(sender):
+                while not self._stopped:
+                    await self._send_page(sender, owner)
+        except Unauthorized:
+            self._stopped, self.progress = True, self.progress._replace(gone=True)
+            logger.warning("Subscription %s ends, since its owner has expired or is revoked.", target.id)
 
-    async def _send_page(self, sender: Sender) -> None:
+    async def _owner(self) -> GuardedStore | None:
+        """The store as the subscription's owner may read it. None for the operator."""
+        if self.target.owner == OPERATOR:
+            return None
+        if not (principal := await self._store.engine.read(partial(registry.principal, id=self.target.owner))):
+            raise Unauthorized("There is no such principal.")
+        return guarded(self._shared, Member(principal))
+
+    async def _send_page(self, sender: Sender, owner: GuardedStore | None) -> None:
         target = self.target
-        page = await self._store.events(
+        page = await (owner or self._store).events(
             after=self.progress.cursor,
             types=target.scope.types,
             entity=target.scope.entity,
@@ -157,7 +177,8 @@ class _Lane:
         if page.items and await self._store.engine.read(partial(subscriptions.epoch, id=target.id)) != target.epoch:
             self._stopped = True
         for batch in batches(page.items, self.progress.previous, target.max_batch):
-            if self._stopped:
+            # A slow receiver makes a page last, and its owner may leave a thread meanwhile.
+            if (owner and not await owner.still_sees(batch)) or self._stopped:
                 return
             await self._attempt(sender, batch)
         self.progress = self.progress._replace(cursor=page.next)

@@ -26,3 +26,7 @@ def page(sql: Sql, owner: str, after: str, limit: int) -> Page[Cursor]:
         for name, position, updated_at in rows[:limit]
     ]
     return Page[Cursor](items=items, next=items[-1].name if len(rows) > limit else None)
+
+
+def remove_all(sql: Sql, owner: str) -> None:
+    sql.run("DELETE FROM cursors WHERE owner = ?", owner)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from substrate.model import entries
 from substrate.model.events import EventPage, Scope
+from substrate.model.paging import Sees
 from substrate.storage import log
 from substrate.storage.database import Sql, marks
 
@@ -22,7 +23,18 @@ def page(sql: Sql, scope: Scope, after: int, limit: int) -> EventPage:
     return EventPage(items=list(map(entries.event, found)), next=last if reached_end else found[-1].position)
 
 
-def count_after(sql: Sql, scope: Scope, after: int) -> int:
+def count_after(sql: Sql, scope: Scope, after: int, sees: Sees = None) -> int:
+    if sees:
+        return sum(
+            count
+            for condition, parameters in _parts(scope)
+            for entity, target, count in sql.all(
+                f"SELECT entity, target, count(*) FROM log WHERE {condition} GROUP BY entity, target",
+                *parameters,
+                after,
+            )
+            if sees(entity) and (target is None or sees(target))
+        )
     return sum(
         sql.all(f"SELECT count(*) FROM log WHERE {condition}", *parameters, after)[0][0]
         for condition, parameters in _parts(scope)

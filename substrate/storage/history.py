@@ -23,10 +23,14 @@ class Place(NamedTuple):
     reach: int
 
 
+def unknown(entity: str) -> NotFound:
+    return NotFound(f"There is no {entity}. Check the name, or list its type.", entity=entity)
+
+
 def current(sql: Sql, entity: str) -> State:
     state = snapshots.load(sql, [entity])[entity]
     if not state.version:
-        raise NotFound(f"There is no {entity}. Check the name, or list its type.", entity=entity)
+        raise unknown(entity)
     return state
 
 

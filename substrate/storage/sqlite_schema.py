@@ -62,6 +62,10 @@ _FORMAT_1 = [
     ) STRICT, WITHOUT ROWID""",
     "CREATE TABLE nonces (nonce BLOB PRIMARY KEY, expires_at INTEGER NOT NULL) STRICT, WITHOUT ROWID",
     "CREATE INDEX nonces_by_expiry ON nonces (expires_at)",
+    """CREATE TABLE credentials (
+        digest BLOB PRIMARY KEY, kind TEXT NOT NULL, subject TEXT NOT NULL, expires_at INTEGER
+    ) STRICT, WITHOUT ROWID""",
+    "CREATE INDEX credentials_by_subject ON credentials (subject)",
     """CREATE TABLE subscriptions (
         id TEXT PRIMARY KEY, owner TEXT NOT NULL, url TEXT NOT NULL, secret TEXT NOT NULL, types TEXT NOT NULL,
         entity TEXT, max_batch INTEGER NOT NULL, cursor INTEGER NOT NULL, previous INTEGER NOT NULL,

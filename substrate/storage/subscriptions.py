@@ -12,6 +12,7 @@ from typing import NamedTuple
 from substrate.errors import Conflict, Invalid, NotFound
 from substrate.model import jsontext, names, times
 from substrate.model.events import Scope
+from substrate.model.paging import Sees
 from substrate.model.records import Page
 from substrate.model.subscriptions import Delivery, NewSubscription, Subscription
 from substrate.storage import event_reads, log
@@ -53,6 +54,7 @@ class Target:
     """All that is needed to deliver one subscription, the secret included."""
 
     id: str
+    owner: str
     url: str
     secret: str
     scope: Scope
@@ -64,8 +66,8 @@ class Target:
 # For the owner
 
 
-def create(sql: Sql, owner: str, new: NewSubscription, now_ms: int) -> Subscription:
-    _check_url(new.url)
+def create(sql: Sql, owner: str, new: NewSubscription, now_ms: int, sees: Sees = None) -> Subscription:
+    check_url(new.url)
     scope = Scope.of(new.types, new.entity)
     after = log.last_position(sql) if new.after is None else new.after
     log.check_cursor(sql, after)
@@ -89,25 +91,30 @@ def create(sql: Sql, owner: str, new: NewSubscription, now_ms: int) -> Subscript
         "created_at": now_ms,
     }
     sql.insert("subscriptions", list(row), [tuple(row.values())])
-    return get(sql, owner, id).model_copy(update={"secret": secret})
+    return get(sql, owner, id, sees).model_copy(update={"secret": secret})
 
 
-def get(sql: Sql, owner: str, id: str) -> Subscription:
-    return _shown(sql, _owned(sql, owner, id))
+def get(sql: Sql, owner: str, id: str, sees: Sees = None) -> Subscription:
+    return _shown(sql, _owned(sql, owner, id), sees)
 
 
-def page(sql: Sql, owner: str, after: str | None, limit: int) -> Page[Subscription]:
+def page(sql: Sql, owner: str, after: str | None, limit: int, sees: Sees = None) -> Page[Subscription]:
     start = names.label(after, "after") if after else ""
     rows = sql.all(
         f"SELECT {_SHOWN} FROM subscriptions WHERE owner = ? AND id > ? ORDER BY id LIMIT ?", owner, start, limit + 1
     )
-    items = [_shown(sql, row) for row in rows[:limit]]
+    items = [_shown(sql, row, sees) for row in rows[:limit]]
     return Page[Subscription](items=items, next=items[-1].id if len(rows) > limit else None)
 
 
 def remove(sql: Sql, owner: str, id: str) -> None:
     _owned(sql, owner, id)
     _delete(sql, id)
+
+
+def remove_all(sql: Sql, owner: str) -> None:
+    for (id,) in sql.all("SELECT id FROM subscriptions WHERE owner = ?", owner):
+        _delete(sql, id)
 
 
 def deliveries(sql: Sql, owner: str, id: str, after: str | None, limit: int) -> Page[Delivery]:
@@ -128,11 +135,11 @@ def deliveries(sql: Sql, owner: str, id: str, after: str | None, limit: int) -> 
     return Page[Delivery](items=items, next=str(shown[-1].attempt) if len(rows) > limit else None)
 
 
-def seek(sql: Sql, owner: str, id: str, after: int) -> Subscription:
+def seek(sql: Sql, owner: str, id: str, after: int, sees: Sees = None) -> Subscription:
     _owned(sql, owner, id)
     log.check_cursor(sql, after)
     sql.run("UPDATE subscriptions SET cursor = ?, previous = ?, epoch = epoch + 1 WHERE id = ?", after, after, id)
-    return get(sql, owner, id)
+    return get(sql, owner, id, sees)
 
 
 # For whoever delivers
@@ -149,14 +156,14 @@ def epoch(sql: Sql, id: str) -> int | None:
 
 def target(sql: Sql, id: str) -> Target | None:
     row = sql.one(
-        "SELECT url, secret, types, entity, max_batch, epoch, cursor, previous, attempts, failed"
+        "SELECT owner, url, secret, types, entity, max_batch, epoch, cursor, previous, attempts, failed"
         " FROM subscriptions WHERE id = ?",
         id,
     )
     if row is None:
         return None
-    url, secret, types, entity, max_batch, seeks, *progress = row
-    return Target(id, url, secret, _scope(types, entity), max_batch, seeks, Progress(*progress))
+    owner, url, secret, types, entity, max_batch, seeks, *progress = row
+    return Target(id, owner, url, secret, _scope(types, entity), max_batch, seeks, Progress(*progress))
 
 
 def save(sql: Sql, of: Target, progress: Progress, attempts: list[Attempt]) -> None:
@@ -182,7 +189,7 @@ def _owned(sql: Sql, owner: str, id: str) -> Row:
     raise NotFound(f"There is no subscription {id!r:.80}. List the subscriptions to see their ids.")
 
 
-def _shown(sql: Sql, row: Row) -> Subscription:
+def _shown(sql: Sql, row: Row, sees: Sees) -> Subscription:
     id, url, types, entity, max_batch, cursor, failed, created_at = row
     scope = _scope(types, entity)
     return Subscription(
@@ -192,7 +199,7 @@ def _shown(sql: Sql, row: Row) -> Subscription:
         entity=entity,
         max_batch=max_batch,
         cursor=cursor,
-        lag=event_reads.count_after(sql, scope, cursor),
+        lag=event_reads.count_after(sql, scope, cursor, sees),
         failed=failed,
         created_at=times.from_ms(created_at),
     )
@@ -207,7 +214,7 @@ def _delete(sql: Sql, id: str) -> None:
     sql.run("DELETE FROM subscriptions WHERE id = ?", id)
 
 
-def _check_url(text: str) -> None:
+def check_url(text: str) -> None:
     import httpx  # slow to load, and most commands never subscribe
 
     try:

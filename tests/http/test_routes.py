@@ -165,7 +165,7 @@ async def test_the_spec_describes_every_route_and_resolves(http):
     assert set(re.findall(r'"#/components/schemas/([^"]+)"', response.text)) == set(spec["components"]["schemas"])
     assert "from" in spec["components"]["schemas"]["Write"]["properties"]
     parameters = spec["paths"]["/v1/events"]["get"]["parameters"]
-    assert {parameter["name"] for parameter in parameters} == {"after", "type", "entity", "limit", "wait"}
+    assert {parameter["name"] for parameter in parameters} == {"after", "type", "entity", "limit", "wait", "token"}
 
 
 def test_the_manual_lists_every_route():

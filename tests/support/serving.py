@@ -21,8 +21,8 @@ class Serving:
 
 
 @asynccontextmanager
-async def serving(database, *, limits=None, port=0):
+async def serving(database, *, limits=None, port=0, access=None):
     """The real server, webhook delivery included, on a loopback socket inside the running loop."""
     with listen("127.0.0.1", port) as listener:
-        async with LocalStore.at(str(database), limits=limits) as store, running(store, listener, TOKEN) as api:
+        async with LocalStore.at(str(database), limits=limits) as store, running(store, listener, TOKEN, access) as api:
             yield Serving(url_of(listener), listener.getsockname()[1], store, api)

@@ -1,0 +1,96 @@
+"""Writes by principals and guests. Each is checked in its transaction, and its answer tells only what they may read."""
+
+import hashlib
+import secrets
+from collections.abc import Sequence
+
+from substrate.access.callers import Guest, Member
+from substrate.errors import (
+    Forbidden,
+    IdempotencyConflict,
+    SubstrateError,
+    TooLarge,
+    Unauthorized,
+    Unavailable,
+)
+from substrate.model import admission, names
+from substrate.model.records import Receipt
+from substrate.model.writes import Write, WriteLike, check_guest_writes, check_writes, locate
+from substrate.storage import credentials
+from substrate.storage.append import Append, Batch
+from substrate.storage.database import Sql
+from substrate.storage.engine import Engine
+
+GUEST_REQUEST_BYTES = 2**20
+SECRET_KEY_CHARACTERS = 32
+
+_BLIND = {"version": 0, "changed": [], "shadowed": []}
+_TELL_NOTHING = (Unauthorized, Forbidden, IdempotencyConflict, Unavailable)
+
+
+async def write_as_member(
+    engine: Engine, member: Member, given: Sequence[WriteLike], proof: bytes | None
+) -> list[Receipt]:
+    writes = check_writes(given, engine.limits)
+    named = {write.entity for write in writes}
+    existing: set[str] = set()
+
+    def guard(batch: Batch, write: Write) -> None:
+        try:
+            member.check_write(batch.state, write)
+        except Forbidden:
+            if write.entity in named:
+                raise
+            raise member.refusal("erase every fork of this entity", "Ask the operator to erase it.") from None
+        if batch.state(write.entity).version:
+            existing.add(write.entity)
+
+    try:
+        receipts = await engine.append(
+            Append(member.writer, admission.draft(writes, engine.limits), proof, guard=guard)
+        )
+    except SubstrateError as error:
+        index = error.details.get("index", 0)
+        write = writes[index]
+        if write.entity not in existing or member.read.covers(write.entity) or isinstance(error, _TELL_NOTHING):
+            raise
+        told = f"{write.entity} exists, and refuses this write. Nothing was written. To learn why, you need read."
+        raise locate(type(error)(told, entity=write.entity), index, len(writes)) from None
+    return [each if member.read.covers(each.entity) else each.model_copy(update=_BLIND) for each in receipts]
+
+
+async def write_as_guest(engine: Engine, guest: Guest, given: Sequence[WriteLike]) -> list[Receipt]:
+    checked = check_guest_writes(given, engine.limits)
+    writes = [write if guest.entity and not bare else _anonymous(guest, write, bare) for write, bare in checked]
+    created = {write.entity for write, (_, bare) in zip(writes, checked, strict=True) if bare}
+    drafts = admission.draft(writes, engine.limits)
+    if sum(draft.size for draft in drafts) > GUEST_REQUEST_BYTES:
+        raise TooLarge(f"A guest's request holds at most {GUEST_REQUEST_BYTES:,} bytes. Send less.")
+    tokens: dict[str, str] = {}
+
+    def guard(batch: Batch, write: Write) -> None:
+        if guest.check_write(batch.state, write, write.entity in created) == "own" and write.entity in created:
+            tokens[write.entity] = credentials.new_token()
+
+    def keep_tokens(sql: Sql, receipts: list[Receipt]) -> None:
+        for entity, token in tokens.items():
+            credentials.add(sql, token, credentials.Credential("guest", entity))
+
+    # A writer's name has no control character, so these keys are nobody else's.
+    key_owner = f"\x1fguest {guest.entity or ''}"
+    receipts = await engine.append(Append(guest.writer, drafts, key_owner=key_owner, guard=guard, then=keep_tokens))
+    return [receipt.model_copy(update={"guest_token": tokens.get(receipt.entity)}) for receipt in receipts]
+
+
+def _anonymous(guest: Guest, write: Write, bare: bool) -> Write:
+    """Give the write its id, and a key that no other guest's can equal.
+
+    A guest has no name, so a retry is known by all it has: the address, the content, and a key too long to guess.
+    """
+    if len(write.idempotency_key or "") >= SECRET_KEY_CHARACTERS:
+        mark = hashlib.sha256(f"{guest.address}\n{write.model_dump_json()}".encode()).hexdigest()
+        id, key = mark[:24], mark[24:]
+    else:
+        id, key = secrets.token_hex(12), None
+    entity = f"{names.type_of(write.entity)}/{id}" if bare else write.entity
+    return write.model_copy(update={"entity": entity, "idempotency_key": key})
