@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from substrate.errors import Invalid
-from substrate.model import names
+from substrate.model.principals import principal_id
 from substrate.textfiles import read_text
 
 _MAX_FILE_BYTES = 2**16
@@ -74,14 +74,14 @@ def read_signing_key(given: str | os.PathLike[str], principal: str | None = None
         if not (named := _PRINCIPAL.search(_PEM.sub("", text).replace("\r", "\n"))):
             raise Invalid("The key does not say whose it is. Add the line `Principal: ID` to it, or give --writer ID.")
         principal = named[1]
-    return SigningKey(names.label(principal, "A principal's id"), key)
+    return SigningKey(principal_id(principal), key)
 
 
 def generate(principal: str, path: Path) -> str:
     """Save a new private key where only its owner can read it, never over another file. Returns the public key."""
     key = Ed25519PrivateKey.generate()
     pem = key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    line = "Principal: " + names.label(principal, "A principal's id") + "\n"
+    line = f"Principal: {principal_id(principal)}\n"
     try:
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(line.encode() + pem)

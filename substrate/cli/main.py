@@ -37,6 +37,8 @@ COMMANDS = {
     "mcp": "substrate.cli.mcp:mcp",
     "import": "substrate.cli.transfer:import_",
     "export": "substrate.cli.transfer:export",
+    "principals": "substrate.cli.principals:principals",
+    "policies": "substrate.cli.policies:policies",
     "verify": "substrate.cli.check:verify",
     "rebuild": "substrate.cli.check:rebuild",
 }
