@@ -71,7 +71,7 @@ def read_signing_key(given: str | os.PathLike[str], principal: str | None = None
     if not isinstance(key, Ed25519PrivateKey):
         raise Invalid(f"The key is not an Ed25519 private key in PEM or OpenSSH form. {_MAKE_ONE}")
     if principal is None:
-        if not (named := _PRINCIPAL.search(_PEM.sub("", text).replace("\r", "\n"))):
+        if not (named := _PRINCIPAL.search(_PEM.sub("", text).replace("\\n", "\n").replace("\r", "\n"))):
             raise Invalid("The key does not say whose it is. Add the line `Principal: ID` to it, or give --writer ID.")
         principal = named[1]
     return SigningKey(principal_id(principal), key)
