@@ -1,4 +1,4 @@
-"""A copy as Markdown files. Each appears whole or not at all, and a file that the mirror did not write is left alone."""
+"""A copy as Markdown files. Each appears whole or not at all, and files from elsewhere are left alone."""
 
 import asyncio
 import errno
