@@ -9,7 +9,6 @@ from substrate.errors import (
     Forbidden,
     IdempotencyConflict,
     SubstrateError,
-    TooLarge,
     Unauthorized,
     Unavailable,
 )
@@ -21,7 +20,6 @@ from substrate.storage.append import Append, Batch
 from substrate.storage.database import Sql
 from substrate.storage.engine import Engine
 
-GUEST_REQUEST_BYTES = 2**20
 SECRET_KEY_CHARACTERS = 32
 
 _BLIND = {"version": 0, "changed": [], "shadowed": []}
@@ -64,8 +62,6 @@ async def write_as_guest(engine: Engine, guest: Guest, given: Sequence[WriteLike
     writes = [write if guest.entity and not bare else _anonymous(guest, write, bare) for write, bare in checked]
     created = {write.entity for write, (_, bare) in zip(writes, checked, strict=True) if bare}
     drafts = admission.draft(writes, engine.limits)
-    if sum(draft.size for draft in drafts) > GUEST_REQUEST_BYTES:
-        raise TooLarge(f"A guest's request holds at most {GUEST_REQUEST_BYTES:,} bytes. Send less.")
     tokens: dict[str, str] = {}
 
     def guard(batch: Batch, write: Write) -> None:

@@ -14,7 +14,9 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from substrate.access.callers import Guest
 from substrate.access.gate import Gate
+from substrate.access.guarded import GuardedStore
 from substrate.access.options import Access
 from substrate.access.signatures import is_signed
 from substrate.errors import SubstrateError
@@ -26,6 +28,8 @@ from substrate.http.sse import EVENT_STREAM, EventStream
 from substrate.http.waits import Waits
 from substrate.local import LocalStore
 from substrate.store import Store
+
+GUEST_REQUEST_BYTES = 2**20
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +103,10 @@ class Api:
         query.pop("token", None)
         body = None
         if route.body is not None:
-            body = await read_json(scope, receive, self._store.limits.request_bytes, route.body_optional)
+            most_bytes = self._store.limits.request_bytes
+            if isinstance(store, GuardedStore) and isinstance(store.caller, Guest):
+                most_bytes = min(most_bytes, GUEST_REQUEST_BYTES)
+            body = await read_json(scope, receive, most_bytes, route.body_optional)
         return Call(store, scope["path_params"], query, body, scope, receive, self.waits)
 
 

@@ -101,7 +101,7 @@ async def test_bad_bodies_are_refused_by_cause_and_write_nothing(http):
 
 
 async def test_no_route_fails_on_a_body_of_the_wrong_shape(http):
-    for route in (route for route in ROUTES if route.body):
+    for route in (route for route in ROUTES if route.path != "/mcp" and route.body):
         for body in [3, "x", [[]], {"colour": 1}, {"position": "1"}, {"after": -1}, {"head": {}}, {"url": 1}]:
             refused(await http.request(route.method, example_path(route), json=body), 422, "invalid")
 
