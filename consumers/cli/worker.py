@@ -1,5 +1,7 @@
 """`substrate worker`."""
 
+from contextlib import AsyncExitStack
+
 import click
 
 from consumers.worker import Worker
@@ -19,11 +21,20 @@ from substrate.cli import kit
     show_default=True,
     help="How long the steps under way may take after SIGTERM.",
 )
+@click.option("--metrics", metavar="HOST:PORT", help="Serve figures for Prometheus at /metrics there.")
 @kit.with_store(create=True)
 async def worker(
-    store: Store, agents: str | None, contracts: str | None, concurrency: int, drain_seconds: float
+    store: Store, agents: str | None, contracts: str | None, concurrency: int, drain_seconds: float, metrics: str | None
 ) -> None:
     """Execute queued runs, wake parked ones, and take over those whose process has died."""
     kit.setup_logging()
     runs = Runs(store, agents, contracts=contracts)
-    await Worker(runs, concurrency=concurrency, drain_seconds=drain_seconds).run(kit.stop_event())
+    stop = kit.stop_event()
+    async with AsyncExitStack() as stack:
+        if metrics:
+            from consumers.metrics import serving
+            from consumers.run_metrics import RunMetrics
+
+            figures = RunMetrics(store)
+            await stack.enter_async_context(serving(metrics, figures.registry, figures.refresh))
+        await Worker(runs, concurrency=concurrency, drain_seconds=drain_seconds).run(stop)

@@ -203,5 +203,14 @@ class GuardedStore(Store):
         return page.model_copy(update={"items": items})
 
 
+async def check_reads_everything(store: Store) -> None:
+    """For figures about the whole store."""
+    if isinstance(store, GuardedStore):
+        await store.check()
+        caller = store.caller
+        if not isinstance(caller, Member) or caller.events_only or "*" not in caller.principal.read:
+            raise caller.refusal("read figures about the whole store", "That takes read on *.")
+
+
 def guarded(shared: Shared, caller: Caller, proof: bytes | None = None) -> GuardedStore:
     return GuardedStore(shared, caller, proof)  # type: ignore[abstract]  # the rest is refused

@@ -21,6 +21,7 @@ from substrate.access.options import Access
 from substrate.access.signatures import is_signed
 from substrate.errors import SubstrateError
 from substrate.http.inputs import header, read_body, read_json, replaying
+from substrate.http.metrics import Metrics
 from substrate.http.replies import MethodNotAllowed, Reply, UnknownRoute, problem
 from substrate.http.route import Call, Route
 from substrate.http.routes import ROUTES, write
@@ -46,7 +47,7 @@ class Api:
 
     def __init__(self, store: LocalStore, token: str, access: Access) -> None:
         self.waits = Waits()
-        self._store = store
+        self._store, self._metrics = store, Metrics(store.engine, self.waits)
         self._gate = Gate(store, token, access)
         resources = [
             routing.Route(path, _Resource(self, [route for route in ROUTES if route.path == path]))
@@ -107,7 +108,7 @@ class Api:
             if isinstance(store, GuardedStore) and isinstance(store.caller, Guest):
                 most_bytes = min(most_bytes, GUEST_REQUEST_BYTES)
             body = await read_json(scope, receive, most_bytes, route.body_optional)
-        return Call(store, scope["path_params"], query, body, scope, receive, self.waits)
+        return Call(store, scope["path_params"], query, body, scope, receive, self.waits, self._metrics)
 
 
 class _Resource:

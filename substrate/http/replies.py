@@ -35,7 +35,7 @@ class Reply:
     async def send(self, send: Send) -> None:
         body, headers = b"", [*self.headers]
         if self.status != 204:
-            body = jsontext.encode(self.value)
+            body = self.value if isinstance(self.value, bytes) else jsontext.encode(self.value)
             headers += [(b"content-type", self.media_type.encode()), (b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": self.status, "headers": headers})
         await send({"type": "http.response.body", "body": body})

@@ -7,6 +7,7 @@ from typing import Any
 from starlette.types import Receive, Scope
 
 from substrate.http.inputs import Query
+from substrate.http.metrics import Metrics
 from substrate.http.replies import JSON
 from substrate.http.waits import Waits
 from substrate.store import Store
@@ -23,6 +24,7 @@ class Call:
     scope: Scope
     receive: Receive
     waits: Waits
+    metrics: Metrics
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,10 @@ A handler reaches data only through `call.store`, so it decides nothing about wh
 from functools import cache
 from typing import Any, Literal
 
+from substrate.access.guarded import check_reads_everything
 from substrate.errors import Invalid, NotFound
 from substrate.http import inputs, openapi
+from substrate.http.metrics import EXPOSITION
 from substrate.http.replies import Reply
 from substrate.http.route import Call, Route
 from substrate.http.sse import EVENT_STREAM, EventStream
@@ -195,6 +197,12 @@ async def rebuild(call: Call) -> Rebuild:
     return await call.store.rebuild()
 
 
+async def get_metrics(call: Call) -> Reply:
+    """Figures for Prometheus."""
+    await check_reads_everything(call.store)
+    return Reply(await call.metrics.render(), media_type=EXPOSITION)
+
+
 async def get_health(call: Call) -> Health:
     """Whether the server is up and can read its database."""
     await call.store.info()
@@ -245,6 +253,7 @@ ROUTES = (
     Route("POST", "/v1/verify", verify, Verification, body=SavedHead, body_optional=True),
     Route("POST", "/v1/rebuild", rebuild, Rebuild),
     Route("POST", "/mcp", mcp, dict[str, Any], body=dict[str, Any]),
+    Route("GET", "/metrics", get_metrics, str, media_type=EXPOSITION),
     Route("GET", "/healthz", get_health, Health, public=True),
     Route("GET", "/openapi.json", get_openapi, dict[str, Any], public=True),
 )

@@ -43,6 +43,7 @@ class Engine:
         self.database, self.limits, self._loop = database, limits, loop
         self.origin = _current_origin(database)
         self.on_append: Callable[[], None] = lambda: None
+        self.on_commit: Callable[[int, float], None] = lambda observations, seconds: None  # on the writer's thread
         self._closed = False
         self._room = asyncio.Semaphore(_QUEUED_REQUESTS)
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
@@ -104,7 +105,9 @@ class Engine:
                     self._jobs.put(None)
                     break
                 group.append(job)
+            started = time.monotonic()
             outcomes = self._commit(group)
+            self.on_commit(_new_observations(outcomes), time.monotonic() - started)
             self._scrub_for(group, outcomes)
             with suppress(RuntimeError):  # the loop was closed with the store still open, so nobody waits
                 self._loop.call_soon_threadsafe(self._answer, group, outcomes)
@@ -162,6 +165,11 @@ class Engine:
                 job.done.set_result(outcome)
         if any(isinstance(job.work, Append) for job in group):
             self.on_append()
+
+
+def _new_observations(outcomes: list[Any]) -> int:
+    lists = (outcome for outcome in outcomes if isinstance(outcome, list))
+    return sum(isinstance(each, Receipt) and not each.replayed for outcome in lists for each in outcome)
 
 
 def _undecodable(cause: ValueError) -> Corrupt:

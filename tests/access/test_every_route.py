@@ -54,6 +54,7 @@ TABLE = {
     "POST /v1/verify": ("", None, OPERATOR),
     "POST /v1/rebuild": ("", None, OPERATOR),
     "POST /mcp": ("", {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": MCP_GET}, ANYONE_KNOWN),
+    "GET /metrics": ("", None, OPERATOR),
     "GET /healthz": ("", None, CALLERS),
     "GET /openapi.json": ("", None, CALLERS),
 }

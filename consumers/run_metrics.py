@@ -1,0 +1,33 @@
+"""What a worker reports. It is read from the store at each scrape, so every worker gives the same figures."""
+
+from collections import Counter
+from datetime import UTC, datetime
+
+from prometheus_client import CollectorRegistry, Gauge
+
+from substrate import Store
+from substrate.cli.kit import paged
+
+_UNFINISHED = ("queued", "running", "waiting", "needs_review")
+
+
+class RunMetrics:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.registry = registry = CollectorRegistry()
+        self._runs = Gauge("substrate_runs", "Unfinished runs.", ["status"], registry=registry)
+        self._oldest = Gauge("substrate_oldest_queued_run_seconds", "The longest wait in the queue.", registry=registry)
+        self._reviews = Gauge("substrate_pending_reviews", "Runs that need a review or an approval.", registry=registry)
+
+    async def refresh(self) -> None:
+        info, now = await self._store.info(), datetime.now(UTC)
+        counts, approvals, oldest = Counter[str](), 0, now
+        async for run in paged(self._store.list, "run", where={"status": {"$in": _UNFINISHED}, "origin": info.origin}):
+            counts[run.fields["status"]] += 1
+            approvals += run.fields.get("reason") == "approval"
+            if run.fields["status"] == "queued":
+                oldest = min(oldest, run.updated_at)
+        for status in _UNFINISHED:
+            self._runs.labels(status).set(counts[status])
+        self._oldest.set((now - oldest).total_seconds())
+        self._reviews.set(counts["needs_review"] + approvals)
