@@ -1,6 +1,7 @@
 import asyncio
 import importlib.metadata
 import json
+import re
 import shlex
 import signal
 import sys
@@ -22,7 +23,8 @@ async def test_help_gives_examples_that_the_command_accepts(command, words):
     examples = (await command(*words, "--help")).stdout.partition("Examples:\n")[2].splitlines()
     assert examples
     for example in examples:
-        program, *rest = shlex.split(example)
+        # What stands before a pipe or a `--`, or after a `>`, is for the shell or another program.
+        program, *rest = shlex.split(re.sub(r"^.* (\||--) (?=substrate )| > \S+$", "", example))
         assert [program, *rest[: len(words)]] == ["substrate", *words]
         named = max((name for name in all_commands() if tuple(rest[: len(name)]) == name), key=len)
         all_commands()[named].make_context(named[-1], rest[len(named) :])
