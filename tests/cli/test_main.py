@@ -24,7 +24,7 @@ async def test_help_gives_examples_that_the_command_accepts(command, words):
     assert examples
     for example in examples:
         # What stands before a pipe or a `--`, or after a `>`, is for the shell or another program.
-        program, *rest = shlex.split(re.sub(r"^.* (\||--) (?=substrate )| > \S+$", "", example))
+        program, *rest = shlex.split(re.sub(r"^.* (\||--) (?=substrate )| > \S+$", "", example), comments=True)
         assert [program, *rest[: len(words)]] == ["substrate", *words]
         named = max((name for name in all_commands() if tuple(rest[: len(name)]) == name), key=len)
         all_commands()[named].make_context(named[-1], rest[len(named) :])
