@@ -62,15 +62,16 @@ from substrate.storage import (
     links,
     listing,
     log,
+    origins,
     search,
     subscriptions,
     timeline,
     verification,
 )
+from substrate.storage.addresses import open_database
 from substrate.storage.append import Append
 from substrate.storage.database import Database, Sql
 from substrate.storage.engine import Engine, now_ms
-from substrate.storage.sqlite import SqliteDatabase
 from substrate.store import Fields, Store
 
 T = TypeVar("T")
@@ -87,7 +88,7 @@ class LocalStore(Store):
         if address == ":memory:":
             raise Invalid("A store is always on disk. For one to throw away, give a path in a temporary folder.")
         name = "local" if writer is None else names.label(writer, "A writer's name")
-        return cls(lambda: SqliteDatabase(address), Writer(id=name, tier="local"), limits or StoreLimits())
+        return cls(partial(open_database, address), Writer(id=name, tier="local"), limits or StoreLimits())
 
     def acting_as(self, writer: Writer, look: Callable[[Sql], Sees] | None = None) -> Self:
         """A view of this open store for another writer. `look` starts each read: it refuses, or says what is seen."""
@@ -212,8 +213,9 @@ class LocalStore(Store):
         await self.engine.write(lambda sql: embeddings.save(sql, new))
 
     async def info(self) -> Info:
-        position = await self.engine.read(log.last_position)
-        return Info(origin=self.engine.origin.origin, position=position, writer=self._writer)
+        position, known = await self.engine.read(lambda sql: (log.last_position(sql), origins.every(sql)))
+        *earlier, origin = (each.origin for each in known)
+        return Info(origin=origin, position=position, writer=self._writer, earlier_origins=earlier)
 
     async def events(
         self,

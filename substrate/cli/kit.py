@@ -118,12 +118,16 @@ def open_store(*, create: bool = False) -> Store:
     """The running command's store, to enter with `async with`. A missing file is an error unless `create`."""
     chosen = settings()
     if not create and "://" not in chosen.store and not os.path.exists(os.path.expanduser(chosen.store)):
-        raise NotFound(
-            f"There is no store at {os.path.abspath(chosen.store)}. Name one with --store or SUBSTRATE_STORE, "
-            "or start one with `substrate observe` or `substrate serve`."
-        )
+        raise no_store(chosen.store)
     token = click.get_current_context().meta.get("substrate.token")  # an option wins over the environment
     return connect(chosen.store, token=token, key=chosen.key, writer=chosen.writer)
+
+
+def no_store(path: str) -> NotFound:
+    return NotFound(
+        f"There is no store at {os.path.abspath(path)}. Name one with --store or SUBSTRATE_STORE, "
+        "or start one with `substrate observe` or `substrate serve`."
+    )
 
 
 def with_store(*, create: bool = False) -> Callable[[Callable[..., Awaitable[int | None]]], Callable[..., None]]:

@@ -41,6 +41,9 @@ COMMANDS = {
     "policies": "substrate.cli.policies:policies",
     "verify": "substrate.cli.check:verify",
     "rebuild": "substrate.cli.check:rebuild",
+    "backup": "substrate.cli.backup:backup",
+    "restore": "substrate.cli.backup:restore",
+    "move": "substrate.cli.backup:move",
 }
 
 

@@ -116,10 +116,11 @@ class Info(Record):
     origin: str
     position: int
     writer: Writer = Field(description="Who the caller is.")
+    earlier_origins: list[str] = Field(default=[], description="Its origins before restores, oldest first.")
 
 
 class Cursor(Record):
-    """A consumer's saved position, and how many positions the log has moved since."""
+    """A consumer's saved position, and how many observations the log has gained since."""
 
     name: str
     position: int

@@ -18,11 +18,10 @@ def save(sql: Sql, owner: str, name: str, position: int, now_ms: int) -> None:
 
 
 def page(sql: Sql, owner: str, after: str, limit: int) -> Page[Cursor]:
-    last = log.last_position(sql)
     statement = "SELECT name, position, updated_at FROM cursors WHERE owner = ? AND name > ? ORDER BY name LIMIT ?"
     rows = sql.all(statement, owner, after, limit + 1)
     items = [
-        Cursor(name=name, position=position, lag=last - position, updated_at=times.from_ms(updated_at))
+        Cursor(name=name, position=position, lag=log.count_after(sql, position), updated_at=times.from_ms(updated_at))
         for name, position, updated_at in rows[:limit]
     ]
     return Page[Cursor](items=items, next=items[-1].name if len(rows) > limit else None)

@@ -20,6 +20,15 @@ def last_position(sql: Sql) -> int:
     return int(sql.all("SELECT max(position) FROM log")[0][0] or 0)
 
 
+def count_after(sql: Sql, after: int) -> int:
+    """How many observations follow a position, without reading them: the only gaps are the jumps at restores."""
+    count, end = 0, MAX_POSITION
+    for (start,) in sql.all("SELECT first_position FROM origins ORDER BY first_position DESC"):
+        last = sql.all("SELECT max(position) FROM log WHERE position <= ?", end)[0][0] or 0
+        count, end = count + max(last - max(after, start - 1), 0), start - 1
+    return count
+
+
 def check_cursor(sql: Sql, after: int) -> int:
     """The last position, which `after` must not be past."""
     last = last_position(sql)

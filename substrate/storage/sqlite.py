@@ -7,15 +7,15 @@ it avoids the WAL-reset bug of SQLite before 3.51.3, which needs a write and a c
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from substrate.errors import SubstrateError, Unavailable
 from substrate.storage import filelock, sqlite_schema
-from substrate.storage.database import Corrupt, Row, Sql, chunks, insert_statement
+from substrate.storage.database import Corrupt, Lock, Row, Sql, chunks, insert_statement
 from substrate.storage.sqlite_texts import SqliteTexts
 
 LOCK_SECONDS = 60.0
@@ -27,7 +27,7 @@ _READER_WAIT_MS = 250
 _ROWS_A_STATEMENT = 64
 
 
-class _Transaction:
+class Transaction:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._execute = connection.execute
 
@@ -56,6 +56,8 @@ class _Transaction:
 
 
 class SqliteDatabase:
+    poll_seconds = 0.025
+
     def __init__(self, path: str) -> None:
         self._path = os.path.realpath(os.path.expanduser(path))  # every name for the file must share one lock
         self._readers: list[sqlite3.Connection] = []
@@ -80,13 +82,13 @@ class SqliteDatabase:
                 connection.execute("PRAGMA query_only = ON")
             try:
                 connection.execute("BEGIN")
-                yield _Transaction(connection)
+                yield Transaction(connection)
             finally:
                 connection.rollback()
                 self._readers.append(connection)
 
     @contextmanager
-    def write(self) -> Iterator[Sql]:
+    def write(self, *, sealed_too: bool = False) -> Iterator[Sql]:
         connection = self._writer
         with self._writing, self._exclusive():
             try:
@@ -96,7 +98,11 @@ class SqliteDatabase:
                     connection.execute("BEGIN IMMEDIATE")
                     # A newer Substrate may have migrated the file since it was opened.
                     sqlite_schema.refuse_newer(connection.execute("PRAGMA user_version").fetchall()[0][0], self._path)
-                    yield _Transaction(connection)
+                    sql = Transaction(connection)
+                    if not sealed_too and (seal := sqlite_schema.seal(sql)):
+                        where = sqlite_schema.where_it_went(f"The store {self._path}", *seal)
+                        raise Unavailable(f"Nothing was written. {where}")
+                    yield sql
                 with self._failing_as(
                     "failed during a commit",
                     "The write may or may not be saved. Check the disk's space, then send it again with the same "
@@ -108,7 +114,10 @@ class SqliteDatabase:
                     connection.rollback()
             self._bound_wal()
 
-    def try_lock(self, name: str) -> AbstractContextManager[object] | None:
+    def watch(self, wake: Callable[[], None]) -> None:
+        """SQLite cannot tell, so it is polled often."""
+
+    def try_lock(self, name: str) -> Lock | None:
         with self._failing_as("cannot be locked", "Check that you may write to its folder."):
             return filelock.try_lock(f"{self._path}-{name}")
 

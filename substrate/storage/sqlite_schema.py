@@ -3,8 +3,10 @@
 import sqlite3
 
 from substrate.errors import Incompatible
+from substrate.storage.database import Row, Sql
 
 APPLICATION_ID = 0x53554253  # "SUBS"
+BACKUP_ID = 0x5355424B  # "SUBK"
 
 _FORMAT_1 = [
     # The truth. Its columns are the members of model.entries.Entry.
@@ -87,6 +89,10 @@ def stored_format(connection: sqlite3.Connection, path: str) -> int:
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) "
         "FROM pragma_application_id, pragma_user_version"
     ).fetchone()
+    if application == BACKUP_ID:
+        raise Incompatible(
+            f"{path} is a backup, and was left untouched. Make a store from it with `substrate restore FILE`."
+        )
     if application != APPLICATION_ID and (application or version or tables):
         raise not_a_store(path)
     refuse_newer(version, path)
@@ -103,6 +109,19 @@ def refuse_newer(version: int, path: str) -> None:
 
 def not_a_store(path: str) -> Incompatible:
     return Incompatible(f"{path} is not a Substrate store. It was left untouched. Name a store, or a new file.")
+
+
+def seal(sql: Sql) -> Row | None:
+    """Where the store was moved to, and whether that finished. Only a move makes this table."""
+    if sql.one("SELECT 1 FROM sqlite_schema WHERE name = 'moved'"):
+        return sql.one("SELECT address, finished FROM moved")
+    return None
+
+
+def where_it_went(store: str, address: str, finished: int) -> str:
+    if finished:
+        return f"{store} was moved to {address}. Use that address as the store."
+    return f"{store} was being moved to {address}. Run the same `substrate move` again to finish."
 
 
 def migrate(connection: sqlite3.Connection, path: str) -> None:

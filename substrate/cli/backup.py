@@ -1,0 +1,129 @@
+"""The commands that copy a whole store. They need the database itself, since a copy holds its key and secrets."""
+
+import asyncio
+import os
+from contextlib import closing
+from importlib.metadata import entry_points
+from urllib.parse import urlsplit
+
+import click
+
+from substrate.cli import kit
+from substrate.connection import connect, is_http, open_database
+from substrate.errors import Invalid, SubstrateError
+from substrate.model import names, times
+from substrate.model.records import Writer
+from substrate.storage import backup as backups
+from substrate.storage import moving
+from substrate.storage.sqlite import SqliteDatabase
+
+# Each is `async def (store) -> str | None`, and returns what the operator should be told.
+_AFTER_RESTORE = "substrate.after_restore"
+
+
+@click.command(epilog=kit.examples("substrate backup monday.backup"))
+@click.argument("file")
+@kit.json_option
+@kit.store_options
+def backup(file: str, as_json: bool) -> None:
+    """Write a verified copy of the store to a new FILE.
+
+    The store stays in use meanwhile. The file holds the store's key and webhook secrets, so keep it private.
+    """
+    if file in ("", "-"):
+        raise click.UsageError("Give the name of a new file for the backup.")
+    with closing(open_database(_existing())) as database:
+        made = backups.back_up(database, file)
+    if as_json:
+        kit.print_json(made)
+    else:
+        kit.say(f"Backed up to {kit.plain(file)}, and verified. {_extent(made.observations, made.position)}")
+
+
+@click.command(
+    epilog=kit.examples(
+        "substrate restore monday.backup --store restored.db",
+        "substrate restore monday.backup --store postgresql://substrate@localhost/restored",
+    )
+)
+@click.argument("file")
+@kit.json_option
+@kit.store_options
+def restore(file: str, as_json: bool) -> None:
+    """Make a new store from a backup, in a new file or an empty database.
+
+    It gets a new origin, and its positions jump forward. Whatever happened after the backup is undone, revocations
+    and erasures included.
+    """
+    address, name = _direct(), kit.settings().writer
+    writer = Writer(id=names.label(name or "local", "A writer's name"), tier="local")
+    if "://" in address:
+        with closing(open_database(address)) as database:
+            made = backups.restore(file, database, writer)
+    else:
+        made = backups.restore_to_file(file, address, writer)
+    if as_json:
+        kit.print_json(made)
+    else:
+        kit.say(f"Restored and verified. {_extent(made.backup.observations, made.backup.position)}")
+        kit.say(f"The new origin is {made.origin}, and positions go on from {made.position}.")
+    kit.note(
+        f"Everything after {times.to_text(made.backup.taken_at)} is undone, revocations and erasures included. "
+        "Revoke those principals and erase those entities again before you serve this store."
+    )
+    asyncio.run(_tell_packages(address, name))
+
+
+@click.command(epilog=kit.examples("substrate move --to postgresql://substrate@localhost/substrate"))
+@click.option("--to", required=True, metavar="URL", help="An empty PostgreSQL database.")
+@kit.json_option
+@kit.store_options
+def move(to: str, as_json: bool) -> None:
+    """Move a SQLite store to PostgreSQL.
+
+    Its origin, ids, positions, cursors, principals and subscriptions stay as they are. Writers wait during the move,
+    and the file refuses them afterwards. If the move fails, the file is still the store.
+    """
+    if not to.lower().startswith(("postgresql://", "postgres://")):
+        raise Invalid("--to is not a PostgreSQL URL. Give one such as postgresql://user@host/database.")
+    if "://" in (address := _existing()):
+        raise Invalid("Only a SQLite file can be moved. Name it with --store, or use `substrate backup` and `restore`.")
+    with closing(SqliteDatabase(address)) as source, closing(open_database(to)) as target:
+        moved = moving.move(source, target, _without_secrets(to))
+    if as_json:
+        kit.print_json(moved)
+    else:
+        kit.say(f"Moved to {kit.plain(moved.to)}, and verified. {_extent(moved.observations, moved.position)}")
+    kit.note(f"{kit.plain(address)} now refuses writes. Restart servers and workers with the new address as --store.")
+
+
+async def _tell_packages(address: str, writer: str | None) -> None:
+    for point in entry_points(group=_AFTER_RESTORE):
+        try:
+            async with connect(address, writer=writer) as store:
+                if said := await point.load()(store):
+                    kit.note(kit.plain(said))
+        except (SubstrateError, ImportError) as error:
+            raise click.ClickException(f"The store is restored, but its step {point.name!r} failed: {error}") from None
+
+
+def _direct() -> str:
+    if is_http(address := kit.settings().store):
+        raise Invalid("This needs the database itself, not a server. Give --store its file or its PostgreSQL URL.")
+    return address
+
+
+def _existing() -> str:
+    if "://" not in (address := _direct()) and not os.path.exists(os.path.expanduser(address)):
+        raise kit.no_store(address)
+    return address
+
+
+def _without_secrets(url: str) -> str:
+    parts = urlsplit(url)
+    place = [each for each in parts.query.split("&") if each.partition("=")[0] in ("host", "port", "dbname")]
+    return f"postgresql://{parts.netloc.rpartition('@')[2]}{parts.path}{'?' if place else ''}{'&'.join(place)}"
+
+
+def _extent(observations: int, position: int) -> str:
+    return f"Observations: {observations:,}, through position {position}."
