@@ -9,12 +9,13 @@ from consumers.retries import TryLater
 
 if TYPE_CHECKING:
     from consumers.second_try import AnotherWay, SecondTry
+    from consumers.sync import Sync
     from consumers.worker import Worker
 
-__all__ = ["AnotherWay", "Claim", "ClaimLost", "Consumer", "SecondTry", "TryLater", "Worker"]
+__all__ = ["AnotherWay", "Claim", "ClaimLost", "Consumer", "SecondTry", "Sync", "TryLater", "Worker"]
 
-# These load the harness, which a plain consumer does not need.
-_LAZY = {"AnotherWay": "second_try", "SecondTry": "second_try", "Worker": "worker"}
+# These load what a plain consumer does not need, such as the harness.
+_LAZY = {"AnotherWay": "second_try", "SecondTry": "second_try", "Sync": "sync", "Worker": "worker"}
 
 
 def __getattr__(name: str) -> object:

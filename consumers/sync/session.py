@@ -1,0 +1,214 @@
+"""A sync between two stores. Outages and restores are waited out; a refusal ends it, with nothing partial applied.
+
+Signals only wake it. What it carries is always paged from its cursor, so a lost signal delays and never loses.
+"""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import AsyncExitStack, aclosing, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+from consumers.consumer import SILENCE_SECONDS, _in_parting, _together
+from consumers.retries import backoff, logger
+from consumers.sync.flow import End, Flow, Held, Replaced, Tally, Way, cursor_name
+from consumers.sync.status import Standing, mark_name, read_mark, standings
+from substrate import Conflict, Invalid, RateLimited, Store, SubstrateError, Unavailable
+
+if TYPE_CHECKING:
+    from consumers.listener import Inbox
+
+Work = Callable[[list[Flow]], Coroutine[Any, Any, None]]
+
+SAVE_SECONDS = 0.5  # the least time between two saves of a place
+_FIRST_WAIT_SECONDS = 0.2
+_WAYS: dict[str, tuple[Way, ...]] = {"both": ("push", "pull"), "push": ("push",), "pull": ("pull",)}
+
+
+class Sync:
+    """Carries observations between two open stores. `name` is what the status calls the peer: by default its origin."""
+
+    def __init__(
+        self,
+        store: Store,
+        peer: Store,
+        *,
+        types: Sequence[str] | None = None,
+        direction: Literal["both", "push", "pull"] = "both",
+        name: str | None = None,
+    ) -> None:
+        if direction not in _WAYS:
+            raise Invalid(f"direction is {direction!r:.80}. Give 'both', 'push' or 'pull'.")
+        if isinstance(types, str) or not all(isinstance(type, str) for type in types or ()):
+            raise Invalid(f"types is {types!r:.80}. Give a list of types, such as ['task', 'bug'].")
+        if name is not None and not (isinstance(name, str) and name and name.isprintable()):
+            raise Invalid(f"name is {name!r:.80}. Give a line of text, such as 'head office'.")
+        self._store, self._peer, self._name = store, peer, name
+        self._types = sorted({type.lower() for type in types or ()})
+        if never := [type for type in self._types if type == "thread" or type.startswith("_")]:
+            raise Invalid(f"Threads and the store's own types never sync. Leave {never[0]!r:.80} out.")
+        self.tallies = {way: Tally() for way in _WAYS[direction]}
+
+    async def once(self) -> dict[Way, Tally]:
+        """Carry what each side holds now. Raises `Unavailable` if one cannot be reached."""
+        while True:
+            with suppress(Replaced):
+                await self._meeting(self._catch_up)
+                return self.tallies
+
+    async def run(self, *, listen: str | None = None, url: str | None = None) -> None:
+        """Keep in step until cancelled or refused.
+
+        With `listen` (`host:port`) the peer wakes it by webhook; `url` is how the peer reaches that port, if it differs.
+        """
+        if url is not None and listen is None:
+            raise Invalid("url is where the peer reaches listen. Give listen too.")
+        if listen is not None and "pull" not in self.tallies:
+            raise Invalid("A sync that only pushes needs no signal from its peer. Leave listen out.")
+        async with AsyncExitStack() as stack:
+            webhook = None
+            if listen is not None:
+                from consumers.listener import Inbox, listening  # a sync on streams does not load a web server
+
+                inbox = Inbox()
+                own_url = await stack.enter_async_context(listening(inbox, listen))
+                webhook = inbox, url or own_url
+            await self._persist(partial(self._keep_up, webhook=webhook))
+
+    async def status(self) -> list[Standing]:
+        """How this sync stands. It asks the peer, so a pull's lag is known too."""
+        here, there = await self._ends()
+        saved = {(each.peer, each.direction, each.types): each.last_success for each in await standings(self._store)}
+        found = []
+        for way in self.tallies:
+            source, target = (here, there) if way == "push" else (there, here)
+            place = await source.store.cursor(cursor_name(source, target, self._types)) or 0
+            standing = read_mark(self._mark(way, there), await source.position() - place, None)
+            found.append(standing._replace(last_success=saved.get((standing.peer, way, standing.types))))
+        return found
+
+    async def _persist(self, work: Work) -> None:
+        waits = backoff(_FIRST_WAIT_SECONDS)
+        while True:
+            before = [tally.last_success for tally in self.tallies.values()]
+            try:
+                await self._meeting(work)
+            except Replaced:
+                logger.warning("One side has a new origin, as after a restore. Comparing from the start.")
+            except (Unavailable, RateLimited) as error:
+                if all(tally.last_success != was for tally, was in zip(self.tallies.values(), before, strict=True)):
+                    waits = backoff(_FIRST_WAIT_SECONDS)
+                seconds = next(waits)
+                logger.warning("Trying again in %.1f s. %s", seconds, error)
+                await asyncio.sleep(seconds)
+
+    async def _ends(self) -> tuple[End, End]:
+        here, there = await End.of(self._store), await End.of(self._peer)
+        if here.origin == there.origin:
+            raise Conflict(
+                f"Both sides have the origin {here.origin}: they are one store, or one is a copy of the other's "
+                "database. Nothing was synced. Check the peer's address. To give a copy an origin of its own, run "
+                "`substrate backup` on it, and use what `substrate restore` makes of that."
+            )
+        return here, there
+
+    async def _meeting(self, work: Work) -> None:
+        """Work for as long as the same two origins answer."""
+        here, there = await self._ends()
+        ours, theirs = Held(), Held()
+        sides = {"push": (here, there, (ours, theirs)), "pull": (there, here, (theirs, ours))}
+        flows = []
+        for way, tally in self.tallies.items():
+            source, target, held = sides[way]
+            flows.append(Flow(way, source, target, self._types, tally, held))
+        try:
+            for flow in flows:
+                await flow.open()
+            await _together(*map(self._keep_saving, flows), work(flows))
+        except (Unavailable, RateLimited):
+            raise
+        except SubstrateError:
+            # A restored store may refuse a cursor or a batch that was meant for the one before it.
+            await here.position()
+            await there.position()
+            raise
+        finally:
+            for flow in flows:
+                await _in_parting(self._save(flow))
+
+    async def _catch_up(self, flows: list[Flow]) -> None:
+        for flow in flows:
+            await flow.catch_up(flow.source_end)
+        for flow in flows:  # what has just arrived need not count as waiting to go back
+            await flow.catch_up(await flow.source.position())
+            await self._save(flow)
+
+    async def _keep_up(self, flows: list[Flow], webhook: "tuple[Inbox, str] | None") -> None:
+        jobs: list[Coroutine[Any, Any, None]] = []
+        for flow in flows:
+            woken = asyncio.Event()
+            hooked = webhook if flow.way == "pull" else None
+            jobs += [
+                self._by_webhook(flow, woken, *hooked) if hooked else self._by_stream(flow, woken),
+                self._carry_when(flow, woken),
+            ]
+        await _together(*jobs)
+
+    async def _carry_when(self, flow: Flow, woken: asyncio.Event) -> None:
+        await flow.catch_up()
+        logger.info("Caught up (%s): %s new.", flow.way, f"{flow.tally.accepted:,}")
+        while True:
+            with suppress(TimeoutError):  # a silence may hide a lost signal, a dead link or a restore
+                async with asyncio.timeout(SILENCE_SECONDS):
+                    await woken.wait()
+            woken.clear()
+            await flow.catch_up()
+
+    async def _by_stream(self, flow: Flow, woken: asyncio.Event) -> None:
+        async with aclosing(flow.source.store.follow(after=flow.source_end, types=self._types or None)) as events:
+            async for _ in events:
+                woken.set()
+
+    async def _by_webhook(self, flow: Flow, woken: asyncio.Event, inbox: "Inbox", url: str) -> None:
+        from consumers.webhook import OwnSubscription
+
+        name = cursor_name(flow.source, flow.target, self._types)
+        subscription = OwnSubscription(self._peer, name, inbox, url, self._types or None, None)
+
+        async def wake() -> None:
+            while True:
+                woken.set()  # first for what was written before the subscription began
+                await inbox.take()
+
+        try:
+            await subscription.open()
+            try:
+                await _together(subscription.watch(), wake())
+            except Unavailable:  # `watch` waits out outages, so this is its verdict on the address
+                raise Invalid(
+                    f"The peer's webhooks do not reach {url}. Give an address that it can reach, or do not listen: "
+                    "a stream needs only outgoing connections."
+                ) from None
+        finally:
+            await _in_parting(subscription.close())
+
+    async def _keep_saving(self, flow: Flow) -> None:
+        while True:
+            await flow.succeeded.wait()
+            await self._save(flow)
+            await asyncio.sleep(SAVE_SECONDS)
+
+    async def _save(self, flow: Flow) -> None:
+        if not flow.succeeded.is_set():
+            return
+        flow.succeeded.clear()
+        there, position = (flow.target, flow.position) if flow.way == "push" else (flow.source, flow.target_end)
+        try:
+            await self._store.save_cursor(self._mark(flow.way, there), position)
+            await flow.save()
+        except asyncio.CancelledError:
+            flow.succeeded.set()  # so that it is saved in parting
+            raise
+
+    def _mark(self, way: Way, there: End) -> str:
+        return mark_name(way, self._name or there.origin, self._types)
