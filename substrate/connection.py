@@ -4,6 +4,7 @@ import os
 
 from substrate.errors import Invalid
 from substrate.model.limits import StoreLimits
+from substrate.storage.addresses import is_postgres
 from substrate.store import Store
 
 DEFAULT_STORE = "substrate.db"
@@ -17,8 +18,9 @@ def connect(
     writer: str | None = None,
     limits: StoreLimits | None = None,
 ) -> Store:
-    """A store to open with `async with`: a path or an HTTP URL. Default: `SUBSTRATE_STORE`, else substrate.db.
+    """A store to open with `async with`: a path, a `postgresql://` URL or an HTTP URL.
 
+    The default is `SUBSTRATE_STORE`, else substrate.db.
     The credential for HTTP is `token`, or `key`: a private key's file or text, which signs each request. Default:
     `SUBSTRATE_KEY`, else `SUBSTRATE_TOKEN`. `writer` names the writer for direct access, or whose `key` it is. `limits`
     apply to direct access; a server has its own.
@@ -37,8 +39,9 @@ def connect(
         return HttpStore(address, token=token or os.environ.get("SUBSTRATE_TOKEN"))
     if key:
         raise Invalid("A key signs requests to a server, but this store is a database. Give its URL, or no key.")
-    if "://" in address:
-        raise Invalid(f"A store cannot be reached by {address.partition('://')[0]}://. Give a path or an HTTP URL.")
+    if "://" in address and not is_postgres(address):
+        scheme = address.partition("://")[0]
+        raise Invalid(f"A store cannot be reached by {scheme}://. Give a path, an HTTP URL or a postgresql:// URL.")
     from substrate.local import LocalStore
 
     return LocalStore.at(address, writer=writer, limits=limits)

@@ -3,7 +3,42 @@ import os
 import pytest
 
 from substrate import connect
+from tests.support import postgres as postgresql
 from tests.support.processes import TOKEN, Processes
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--database", choices=["sqlite", "postgres"], default="sqlite", help="What the `database` fixture gives."
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sqlite_only: reaches into the SQLite file, so it does not run on PostgreSQL")
+    if os.environ.get("REQUIRE_POSTGRES") and not postgresql.programs():
+        raise pytest.UsageError("REQUIRE_POSTGRES is set, but PostgreSQL is not installed.")
+
+
+def pytest_collection_modifyitems(config, items):
+    """With `--database postgres`, run what an ordinary run leaves untried on PostgreSQL, and nothing else."""
+
+    def runs(item):
+        if config.getoption("database") == "sqlite":
+            return not (_kind_of_store(item) == "postgres" and item.get_closest_marker("sqlite_only"))
+        uses_it = "database" in getattr(item, "fixturenames", ()) and not item.get_closest_marker("sqlite_only")
+        return uses_it and _kind_of_store(item) not in ("file", "postgres")
+
+    config.hook.pytest_deselected(items=[item for item in items if not runs(item)])
+    items[:] = filter(runs, items)
+
+
+def pytest_terminal_summary(terminalreporter):
+    if skipped := sum(postgresql.MISSING in str(each.longrepr) for each in terminalreporter.stats.get("skipped", [])):
+        terminalreporter.write_line(f"Skipped {skipped} tests on PostgreSQL. {postgresql.MISSING}", yellow=True)
+
+
+def _kind_of_store(item):
+    return item.callspec.params.get("store") if hasattr(item, "callspec") else None
 
 
 @pytest.fixture(autouse=True)
@@ -24,9 +59,24 @@ def processes(tmp_path):
     started.close()
 
 
+@pytest.fixture(scope="session")
+def postgres_server():
+    with postgresql.Cluster() as cluster:
+        yield cluster
+
+
 @pytest.fixture
-def database(tmp_path):
+def postgres(postgres_server):
+    """The URL of an empty PostgreSQL database. `postgres_server.create()` gives more."""
+    yield postgres_server.create()
+    postgres_server.drop_all()
+
+
+@pytest.fixture
+def database(request, tmp_path):
     """The address of an empty database."""
+    if "postgres" in (request.config.getoption("database"), _kind_of_store(request.node)):
+        return request.getfixturevalue("postgres")
     return str(tmp_path / "substrate.db")
 
 
@@ -46,7 +96,7 @@ async def local(database):
         yield opened
 
 
-@pytest.fixture(params=["file", "http"])
+@pytest.fixture(params=["file", "http", "postgres"])
 async def store(request, database):
     """Each kind of connection to `database` in turn."""
     if request.param == "http":

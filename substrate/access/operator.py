@@ -6,6 +6,7 @@ the port after a crash.
 """
 
 import fcntl
+import hashlib
 import ipaddress
 import json
 import logging
@@ -18,6 +19,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from substrate.errors import Invalid, Unavailable
+from substrate.storage.addresses import is_postgres, shown
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +34,8 @@ def check_token(token: str, what: str = "The token") -> str:
 
 
 def token_file(database: str) -> Path:
+    if is_postgres(database):
+        return _state() / "tokens" / f"{hashlib.sha256(shown(database).encode()).hexdigest()[:16]}.token"
     return Path(f"{database}.token").expanduser()
 
 
@@ -39,6 +43,7 @@ def stored_token(path: Path) -> str:
     """The token in `path`, which is generated if there is none."""
     try:
         if not path.exists():
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=f"{path.name}.") as draft:
                 draft.write(f"sub_{secrets.token_urlsafe(32)}\n")
                 draft.flush()
@@ -101,5 +106,9 @@ def _read(path: Path) -> str:
 
 
 def _pointer(port: int) -> Path:
+    return _state() / "servers" / f"{port}.json"
+
+
+def _state() -> Path:
     state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
-    return Path(state) / "substrate" / "servers" / f"{port}.json"
+    return Path(state) / "substrate"

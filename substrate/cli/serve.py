@@ -15,6 +15,7 @@ from substrate.cli import kit
 from substrate.connection import is_http
 from substrate.errors import Invalid
 from substrate.model.limits import StoreLimits
+from substrate.storage.addresses import is_postgres, shown
 
 if TYPE_CHECKING:
     from substrate.access.options import Access
@@ -71,7 +72,7 @@ def serve(host: str, port: int, log_level: str, **options: Any) -> None:
     """Serve the store over HTTP, and deliver its webhooks.
 
     --token or SUBSTRATE_TOKEN sets the operator's token. Otherwise one is generated, once, into a file beside the
-    database, where commands on this machine find it by themselves.
+    database (for PostgreSQL, under ~/.local/state), where commands on this machine find it by themselves.
     """
     import uvloop  # here and below, so that `substrate --help` does not load the server
 
@@ -80,7 +81,7 @@ def serve(host: str, port: int, log_level: str, **options: Any) -> None:
 
     chosen = kit.settings()
     if is_http(chosen.store):
-        raise Invalid("serve needs a database, but the store is a server's URL. Give --store PATH.")
+        raise Invalid("serve needs a database, but the store is a server's URL. Give --store PATH or postgresql://...")
     if chosen.writer:
         raise Invalid("A server takes each writer from its token. Leave --writer out.")
     token = operator.check_token(chosen.token) if chosen.token else None
@@ -116,7 +117,9 @@ async def _serve(database: str, host: str, port: int, token: str | None, limits:
 def _welcome(database: str, url: str, token_file: Path | None) -> str:
     token = f"$(cat {shlex.quote(str(token_file))})" if token_file else "$SUBSTRATE_TOKEN"
     where = f"The operator's token is in {token_file}." if token_file else "Set SUBSTRATE_TOKEN to the token you gave."
-    return f"""Serving {database} at {url}. Press Ctrl-C to stop.
+    if token_file and is_postgres(database):
+        where += " For nodes on several machines, give each the same SUBSTRATE_TOKEN."
+    return f"""Serving {shown(database)} at {url}. Press Ctrl-C to stop.
 {where}
 
 Try, in another terminal:

@@ -15,7 +15,6 @@ from substrate.model.limits import MAX_PAGE
 from substrate.storage import event_reads
 from substrate.storage.engine import Engine
 
-POLL_SECONDS = 0.025  # how soon a commit by another process is noticed
 _KEPT_EVENTS = 512
 _LINGER_SECONDS = 1.0
 _BACKLOG_READS = 2  # at a time, so that a crowd that catches up leaves the other readers their turn
@@ -33,6 +32,7 @@ class Feed:
         # While the tail runs, these are all the events after `_start`, up to `_end`.
         self._recent: list[Event] = []
         self._start = self._end = 0
+        self._watching = False
 
     async def page(self, scope: Scope, after: int, limit: int, wait: float) -> EventPage:
         deadline = self._loop.time() + wait
@@ -64,8 +64,12 @@ class Feed:
         return EventPage(items=items, next=items[-1].position if len(items) == limit else self._end)
 
     async def _wait(self, scope: Scope, after: int, seconds: float) -> None:
+        if not self._watching:
+            self._watching = True
+            self._engine.database.watch(self._committed_elsewhere)
         if self._tail is None:
             self._recent, self._start, self._end = [], after, after
+            self._committed.set()  # a wake-up may have been used up since the caller's read
             self._tail = asyncio.create_task(self._follow_log())
             self._tail.add_done_callback(self._tail_ended)
         if self._end > after:
@@ -79,12 +83,16 @@ class Feed:
             timer.cancel()
             del self._waiters[woken]
 
+    def _committed_elsewhere(self) -> None:
+        with suppress(RuntimeError):  # the loop was closed with the store still open
+            self._loop.call_soon_threadsafe(self._committed.set)
+
     async def _follow_log(self) -> None:
         wanted_at = self._loop.time()
         while self._waiters or self._loop.time() < wanted_at + _LINGER_SECONDS:
             if self._waiters:
                 wanted_at = self._loop.time()
-            timer = self._loop.call_later(POLL_SECONDS, self._committed.set)
+            timer = self._loop.call_later(self._engine.database.poll_seconds, self._committed.set)
             await self._committed.wait()
             timer.cancel()
             self._committed.clear()

@@ -2,7 +2,7 @@
 
 Each subscription has a task and a connection of its own, so a receiver that hangs delays only itself. Progress is
 saved for all of them together, a few times a second; after a crash, what was not yet saved is sent again. Of the
-processes that share a database, one delivers and the others stand by.
+processes that share a database, one delivers and the others stand by. One that loses the lock stops at once.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from substrate.model.principals import OPERATOR
 from substrate.signals.addresses import AddressGuard
 from substrate.signals.sending import Sender, batches
 from substrate.storage import subscriptions
-from substrate.storage.database import Sql
+from substrate.storage.database import Lock, Sql
 from substrate.storage.subscriptions import Attempt, Target
 
 if TYPE_CHECKING:
@@ -65,15 +65,15 @@ class _Deliverer:
             await self._rest(await _survive(self._deliver_if_free()))
 
     async def _deliver_if_free(self) -> None:
-        if (lock := self._store.engine.database.try_lock("webhooks")) is None:
+        if (lock := await asyncio.to_thread(self._store.engine.database.try_lock, "webhooks")) is None:
             return
         with lock:
             try:
-                while not self.stopping.is_set():
+                while lock.held and not self.stopping.is_set():
                     saved = await _survive(self._save())
-                    await self._rest(await _survive(self._match()) and saved)
+                    await self._rest(await _survive(self._match(lock)) and saved)
             finally:
-                await self._finish()
+                await self._finish(lock)
 
     async def _rest(self, well: bool) -> None:
         try:
@@ -82,7 +82,7 @@ class _Deliverer:
         except TimeoutError:
             pass
 
-    async def _match(self) -> None:
+    async def _match(self, lock: Lock) -> None:
         epochs = await self._store.engine.read(subscriptions.epochs)
         for id, lane in list(self._lanes.items()):
             if id not in epochs:
@@ -94,7 +94,7 @@ class _Deliverer:
                 del self._lanes[id]
         for id in epochs.keys() - self._lanes.keys():
             if target := await self._store.engine.read(partial(subscriptions.target, id=id)):
-                self._lanes[id] = _Lane(self._shared, target)
+                self._lanes[id] = _Lane(self._shared, target, lock)
 
     async def _save(self) -> None:
         unsaved = [
@@ -112,21 +112,24 @@ class _Deliverer:
             while lane.attempts and lane.attempts[0].attempt <= progress.attempts:
                 lane.attempts.popleft()
 
-    async def _finish(self) -> None:
-        for now in (False, True):
+    async def _finish(self, lock: Lock) -> None:
+        for now in (not lock.held, True):
             for lane in self._lanes.values():
                 lane.stop(now=now)
             if self._lanes:
                 await asyncio.wait([lane.task for lane in self._lanes.values()], timeout=STOP_SECONDS)
-        await _survive(self._save())
+        if lock.held:
+            await _survive(self._save())
+        else:  # a successor may be further on already
+            logger.warning("This node has lost the lock for webhooks, and stands by.")
         self._lanes.clear()
 
 
 class _Lane:
     """Sends one subscription's events, until it is sought, removed or stopped."""
 
-    def __init__(self, shared: Shared, target: Target) -> None:
-        self._shared, self._store, self.target = shared, shared.store, target
+    def __init__(self, shared: Shared, target: Target, lock: Lock) -> None:
+        self._shared, self._store, self.target, self._lock = shared, shared.store, target, lock
         self.progress = self.saved = target.progress
         self.attempts: deque[Attempt] = deque(maxlen=subscriptions.KEPT_DELIVERIES)
         self._stopped = self._sending = self._failing = False
@@ -178,7 +181,9 @@ class _Lane:
             self._stopped = True
         for batch in batches(page.items, self.progress.previous, target.max_batch):
             # A slow receiver makes a page last, and its owner may leave a thread meanwhile.
-            if (owner and not await owner.still_sees(batch)) or self._stopped:
+            unseen = owner and not await owner.still_sees(batch)
+            self._stopped |= not self._lock.held
+            if unseen or self._stopped:
                 return
             await self._attempt(sender, batch)
         self.progress = self.progress._replace(cursor=page.next)

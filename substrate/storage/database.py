@@ -1,6 +1,6 @@
 """The seam between the store and a database. Above it, SQL is portable and uses `?` for parameters."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from typing import Any, Protocol, TypeVar
@@ -50,8 +50,25 @@ class Sql(Protocol):
         """A condition with one parameter: the column's bytes contain it."""
 
 
+class Lock(Protocol):
+    """Held until its block ends or its process dies, or until it is lost with its connection."""
+
+    @property
+    def held(self) -> bool:
+        """Answers at once. A lock that is lost stays lost."""
+
+    def __enter__(self) -> object: ...
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any, /) -> bool | None: ...
+
+
 class Database(Protocol):
     """Blocking, and safe to share between threads. Any failure of the storage is raised as `Unavailable`."""
+
+    poll_seconds: float  # how often to look for other processes' commits
+
+    def watch(self, wake: Callable[[], None]) -> None:
+        """If the database can tell, call `wake`, from any thread, soon after another process appends."""
 
     def read(self) -> AbstractContextManager[Sql]:
         """One consistent view. Keep it short, since it holds back the database's own clean-up."""
@@ -59,8 +76,8 @@ class Database(Protocol):
     def write(self) -> AbstractContextManager[Sql]:
         """The only writer across all processes until the block ends, when it is committed and synced."""
 
-    def try_lock(self, name: str) -> AbstractContextManager[object] | None:
-        """Take a lock that one process holds at a time, until the block ends or it dies. None if another has it."""
+    def try_lock(self, name: str) -> Lock | None:
+        """Take a lock that one process holds at a time. None if another has it."""
 
     def scrub(self) -> None:
         """Remove from the database's files what erasures left behind, and then mark them `scrubbed`."""

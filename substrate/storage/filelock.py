@@ -7,9 +7,13 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 
 
-def try_lock(path: str) -> ExitStack | None:
+class Held(ExitStack):
+    held = True
+
+
+def try_lock(path: str) -> Held | None:
     """The lock, held until the result is closed; None if another holds it."""
-    with ExitStack() as held:
+    with Held() as held:
         descriptor = _open(path)
         held.callback(os.close, descriptor)
         return held.pop_all() if _try(descriptor) else None

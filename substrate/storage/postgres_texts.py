@@ -1,0 +1,52 @@
+"""The full-text index on PostgreSQL: a row for each word of each document, ranked by BM25 just as SQLite's FTS5 does.
+
+PostgreSQL's own text search would rank in another order, and refuses a large document.
+"""
+
+from collections.abc import Sequence
+
+from substrate.storage.database import PREFIX_LETTERS, Sql
+
+_LAST_CHARACTER = "\U0010ffff"
+_ADD = """
+    WITH added AS (INSERT INTO search_documents (entity, type, length) VALUES (?, ?, ?) RETURNING id)
+    INSERT INTO search_words (word, document, uses)
+    SELECT word, id, count(*) FROM added, unnest(string_to_array(?, ' ')) AS word GROUP BY word, id
+"""
+_DROP = """
+    WITH dropped AS (DELETE FROM search_documents WHERE entity = ? RETURNING id)
+    DELETE FROM search_words WHERE document = (SELECT id FROM dropped)
+"""
+_HITS = "SELECT {term} AS term, document, sum(uses)::float8 AS uses FROM search_words WHERE word BETWEEN ? AND ? "
+_MATCHING = """
+    SELECT entity
+    FROM (SELECT *, count(*) OVER (PARTITION BY term)::float8 AS holders FROM ({hits}) AS each_term) AS hits
+    JOIN search_documents ON id = document {totals}
+    WHERE type = coalesce(?, type) GROUP BY entity HAVING count(*) = ? ORDER BY {score} entity LIMIT ? OFFSET ?
+"""
+_TOTALS = "CROSS JOIN (SELECT count(*)::float8 AS documents, avg(length)::float8 AS usual FROM search_documents) AS t"
+_SCORE = """
+    sum(greatest(ln((documents - holders + 0.5) / (holders + 0.5)), 1e-6)
+        * (uses * 2.2 / (uses + 1.2 * (0.25 + 0.75 * length::float8 / usual))) ORDER BY term) DESC,
+"""
+
+
+class PostgresTexts:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def add(self, entity: str, type: str, words: str) -> None:
+        self._sql.run(_ADD, entity, type, len(words.split()), words)
+
+    def drop(self, entity: str) -> None:
+        self._sql.run(_DROP, entity)
+
+    def clear(self) -> None:
+        self._sql.run("DELETE FROM search_documents")
+        self._sql.run("DELETE FROM search_words")
+
+    def matching(self, words: Sequence[str], type: str | None, *, ranked: bool, skip: int, limit: int) -> list[str]:
+        hits = " UNION ALL ".join(f"{_HITS.format(term=term)} GROUP BY document" for term in range(len(words)))
+        statement = _MATCHING.format(hits=hits, totals=_TOTALS if ranked else "", score=_SCORE if ranked else "")
+        ranges = [end for word in words for end in (word, word + _LAST_CHARACTER * (len(word) >= PREFIX_LETTERS))]
+        return [entity for (entity,) in self._sql.all(statement, *ranges, type, len(words), limit, skip)]
