@@ -25,7 +25,7 @@ from substrate.errors import (
 from substrate.model.events import Event
 from substrate.model.limits import StoreLimits
 from substrate.model.principals import Policy, Principal
-from substrate.model.records import Head, Observation, Page, Receipt, Snapshot
+from substrate.model.records import Head, Info, Observation, Page, Receipt, Snapshot
 from substrate.model.subscriptions import Subscription
 from substrate.store import Store
 
@@ -42,6 +42,7 @@ __all__ = [
     "Head",
     "IdempotencyConflict",
     "Incompatible",
+    "Info",
     "Invalid",
     "NotFound",
     "Observation",

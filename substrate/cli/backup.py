@@ -9,12 +9,13 @@ from urllib.parse import urlsplit
 import click
 
 from substrate.cli import kit
-from substrate.connection import connect, is_http, open_database
+from substrate.connection import connect, is_http
 from substrate.errors import Invalid, SubstrateError
 from substrate.model import names, times
 from substrate.model.records import Writer
 from substrate.storage import backup as backups
 from substrate.storage import moving
+from substrate.storage.addresses import open_database
 from substrate.storage.sqlite import SqliteDatabase
 
 # Each is `async def (store) -> str | None`, and returns what the operator should be told.
