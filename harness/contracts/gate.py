@@ -10,9 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from jsonschema import Draft202012Validator, SchemaError
-from jsonschema.validators import validator_for
-
+from harness import schemas
 from harness.contracts import values
 from harness.contracts.values import refuse, wrong
 from harness.tools import check_seconds
@@ -157,14 +155,9 @@ def _schema(value: Any) -> dict[str, Any]:
     if not (schema := values.table(value)):
         raise refuse("is empty, so it checks nothing. Say what the JSON must hold.")
     try:
-        dialect = (
-            validator_for(schema, default=Draft202012Validator) if isinstance(schema.get("$schema"), str) else None
-        )
-        (dialect or Draft202012Validator).check_schema(schema)
-    except SchemaError as error:
-        raise refuse(f"is not a JSON Schema. At {error.json_path}: {error.message:.200}.") from None
-    except RecursionError:
-        raise refuse("is nested too deeply. Flatten it with $defs.") from None
+        schemas.check_schema(schema)
+    except schemas.BrokenSchema as error:
+        raise refuse(str(error)) from None
     return schema
 
 

@@ -5,14 +5,9 @@ import json
 import os
 import re
 from collections.abc import Awaitable, Callable
-from itertools import islice
 from typing import Any
 
-from jsonschema import Draft202012Validator
-from jsonschema.validators import validator_for
-from referencing import Registry
-from referencing.exceptions import Unresolvable
-
+from harness import schemas
 from harness.contracts import commands, files
 from harness.contracts.files import Unfit, fingerprints
 from harness.contracts.gate import Gate, GateLike, Scene, Verdict, as_gate
@@ -22,8 +17,6 @@ from harness.text import describe
 from substrate import Invalid, NotFound
 
 __all__ = ["Scene", "Verdict", "check", "check_health", "fingerprints"]
-
-_PROBLEMS_SHOWN = 10
 
 
 async def check(gate: GateLike, scene: Scene) -> Verdict:
@@ -100,14 +93,12 @@ def _schema(gate: Gate, scene: Scene) -> Verdict:
         document = json.loads(source, parse_constant=_no_constant)
     except (ValueError, RecursionError) as error:
         raise Unfit(f"{subject} is not JSON: {error}.") from None
-    dialect = validator_for(gate.schema, default=Draft202012Validator)
-    checker = dialect(gate.schema, registry=Registry())  # the default registry would fetch
     try:
-        problems = list(islice(checker.iter_errors(document), _PROBLEMS_SHOWN))
-    except Unresolvable as error:
-        return Verdict("broken", f"The schema refers to {error.ref}, which is not part of it. Copy that into $defs.")
+        problems = schemas.problems(gate.schema, document)
+    except schemas.BrokenSchema as error:
+        return Verdict("broken", f"The schema {error}")
     if problems:
-        listed = "".join(f"\n{each.json_path}: {commands.both_ends(each.message, 400)}" for each in problems)
+        listed = "".join(f"\n{place}: {commands.both_ends(cause, 400)}" for place, cause in problems)
         raise Unfit(f"{subject} does not fit the schema:{listed}")
     return Verdict("passed", f"{subject} fits the schema.")
 
@@ -145,7 +136,7 @@ async def _entity(gate: Gate, scene: Scene) -> Verdict:
 
 def _same(found: Any, wanted: Any) -> bool:
     """As JSON compares: 1 is 1.0, and is not true."""
-    return bool(Draft202012Validator({"const": wanted}).is_valid(found))
+    return not schemas.problems({"const": wanted}, found)
 
 
 def _json(value: Any) -> str:

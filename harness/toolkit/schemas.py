@@ -1,39 +1,29 @@
-"""Checking arguments against a JSON Schema that someone else wrote. No `$ref` is ever fetched."""
+"""Checking a tool's arguments against the JSON Schema that its server gave."""
 
 import copy
 from collections.abc import Callable
-from itertools import islice
 from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError
-from jsonschema.validators import validator_for
-from referencing import Registry
-from referencing.exceptions import Unresolvable
-
+from harness.schemas import BrokenSchema, check_schema, problems
 from substrate import Invalid
-
-_PROBLEMS_SHOWN = 10
 
 
 def validator(name: str, schema: dict[str, Any]) -> Callable[[Any], dict[str, Any]]:
     """A function from the model's input to a copy of it, which raises ValueError unless the input fits."""
-    dialect = validator_for(schema, default=Draft202012Validator)
     try:
-        dialect.check_schema(schema)
-    except SchemaError as error:
-        cause = error.message[:200]
-        raise Invalid(f"The tool {name} has a broken schema: {cause}. Leave it out with only=[...].") from None
-    checker = dialect(schema, registry=Registry())  # the default registry would fetch
+        check_schema(schema)
+    except BrokenSchema as error:
+        raise Invalid(f"The tool {name} has a broken schema: it {error} Leave it out with only=[...].") from None
 
     def validate(given: Any) -> dict[str, Any]:
         if not isinstance(given, dict):
             raise ValueError("The arguments must be an object.")
         try:
-            problems = list(islice(checker.iter_errors(given), _PROBLEMS_SHOWN))
-        except Unresolvable as error:
-            raise ValueError(f"Its schema refers to {error.ref}, which is not part of the schema.") from None
-        if problems:
-            raise ValueError("; ".join(f"{each.json_path}: {each.message:.300}" for each in problems))
+            found = problems(schema, given)
+        except BrokenSchema as error:
+            raise ValueError(f"Its schema {error}") from None
+        if found:
+            raise ValueError("; ".join(f"{place}: {cause:.300}" for place, cause in found))
         return copy.deepcopy(given)
 
     return validate
