@@ -73,10 +73,11 @@ def postgres(postgres_server):
 
 
 @pytest.fixture
-def database(request, tmp_path):
-    """The address of an empty database."""
+def database(request, tmp_path, clean_environment, monkeypatch):
+    """The address of an empty database, which is also the default store of a command run in `tmp_path`."""
     if "postgres" in (request.config.getoption("database"), _kind_of_store(request.node)):
-        return request.getfixturevalue("postgres")
+        monkeypatch.setenv("SUBSTRATE_STORE", url := request.getfixturevalue("postgres"))
+        return url
     return str(tmp_path / "substrate.db")
 
 

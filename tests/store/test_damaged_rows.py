@@ -1,20 +1,13 @@
-import sqlite3
-from contextlib import closing
-
 import pytest
 
 from substrate import Unavailable, connect
-
-
-def damage(database, statement):
-    with closing(sqlite3.connect(database)) as connection, connection:
-        connection.execute(statement)
+from tests.support.tampering import tamper
 
 
 async def test_a_row_that_does_not_decode_points_to_verify_and_spares_the_rest(store, database):
     await store.write_all([{"entity": "task/1"}, {"entity": "task/2"}])
-    damage(database, "UPDATE snapshots SET fields = x'00' WHERE entity = 'task/1'")
-    damage(database, "UPDATE log SET changed = x'00' WHERE position = 1")
+    tamper(database, "UPDATE snapshots SET fields = CAST('?' AS BLOB) WHERE entity = 'task/1'")
+    tamper(database, "UPDATE log SET changed = CAST('?' AS BLOB) WHERE position = 1")
 
     for call in lambda: store.get("task/1"), lambda: store.observe("task/1"), store.events:
         with pytest.raises(Unavailable, match="substrate verify"):
@@ -26,7 +19,7 @@ async def test_a_row_that_does_not_decode_points_to_verify_and_spares_the_rest(s
 
 
 async def test_verify_names_a_damaged_signing_key(local, database):
-    damage(database, "UPDATE origins SET private_key = x'00'")
+    tamper(database, "UPDATE origins SET private_key = CAST('?' AS BLOB)")
     async with connect(database) as store:
         result = await store.verify()
     assert not result.ok

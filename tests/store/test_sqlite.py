@@ -27,6 +27,8 @@ with connect_sync(sys.argv[1], writer=sys.argv[2]) as store:
             pass
 """
 
+pytestmark = pytest.mark.sqlite_only
+
 
 async def test_processes_share_a_file_while_a_reader_stalls(local, database, processes):
     await local.observe("start/1")

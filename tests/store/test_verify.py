@@ -1,7 +1,5 @@
 import re
 import shutil
-import sqlite3
-from contextlib import closing
 from hashlib import sha256
 
 import pytest
@@ -9,11 +7,7 @@ import pytest
 from substrate import Conflict, Invalid, connect
 from substrate.model.header import CHAIN_START, Payload, extend_chain, read_header
 from tests.support.processes import ROOT
-
-
-def tamper(database, script):
-    with closing(sqlite3.connect(database)) as raw:
-        raw.executescript(f"DROP TRIGGER log_keeps_rows; DROP TRIGGER log_keeps_headers; {script}")
+from tests.support.tampering import tamper
 
 
 async def fill(store, count=70):
@@ -36,7 +30,7 @@ async def test_a_saved_head_still_holds_after_more_writes(store):
     [
         ("UPDATE log SET body = CAST('99' AS BLOB) WHERE position IN (5, 9)", 5),
         ("UPDATE log SET change = NULL, body = NULL, salt = NULL WHERE position = 5", 5),
-        ("UPDATE log SET header = CAST(replace(header, 'observe', 'correct') AS BLOB) WHERE position = 6", 6),
+        ("UPDATE log SET header = (SELECT header FROM log WHERE position = 5) WHERE position = 6", 6),
         ("UPDATE log SET entity = 'n/2' WHERE position = 7", 7),
         ("DELETE FROM log WHERE position = 8", 8),
         ("DELETE FROM log WHERE position > 60", 61),
@@ -78,6 +72,7 @@ async def test_rebuild_mends_what_is_derived(store, database, script):
     assert await seen() == before
 
 
+@pytest.mark.sqlite_only
 async def test_only_a_saved_head_reveals_a_store_that_was_put_back(database, tmp_path):
     async with connect(database) as store:
         await fill(store, 3)
