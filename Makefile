@@ -4,6 +4,7 @@ PYTHON ?= $(shell for name in python3 python3.11 python3.12 python3.13 python3.1
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+ALSO_ON_POSTGRES := tests/store tests/signals tests/access tests/harness tests/consumers
 
 .PHONY: help install run test check format constraints
 
@@ -18,6 +19,7 @@ run: $(INSTALLED) ## Serve ./substrate.db; ARGS="--port 8000" passes options
 
 test: $(INSTALLED) ## Run the tests; ARGS="tests/cli -x" passes options
 	$(BIN)/python -m pytest -n 3 $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m pytest -n 3 --database postgres $(ALSO_ON_POSTGRES))
 
 check: $(INSTALLED) ## Check style, formatting, types and the direction of imports
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-from substrate.errors import NotOpen, SubstrateError, Unavailable
+from substrate.errors import NotOpen, SubstrateError, TooLarge, Unavailable
 from substrate.model.limits import StoreLimits
 from substrate.model.records import Receipt
 from substrate.storage import erasure, origins
@@ -135,9 +135,9 @@ class Engine:
         try:
             with self.database.write() as sql:
                 return self._apply(sql, [job.work for job in group])
-        except SubstrateError as error:
-            return [type(error)(str(error), **error.details) for _ in group]
         except Exception as error:
+            if isinstance(error, SubstrateError) and not isinstance(error, TooLarge):
+                return [type(error)(str(error), **error.details) for _ in group]
             # A fault in one request rolled all of them back. Give the others their own transactions.
             if len(group) > 1:
                 return [self._commit([job])[0] for job in group]

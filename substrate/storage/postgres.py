@@ -15,7 +15,7 @@ from typing import Any
 
 import psycopg
 
-from substrate.errors import Incompatible, SubstrateError, Unavailable
+from substrate.errors import Incompatible, SubstrateError, TooLarge, Unavailable
 from substrate.storage import postgres_schema, postgres_scrub, postgres_signals
 from substrate.storage.addresses import shown
 from substrate.storage.database import Corrupt, Lock, Row, Sql, chunks, insert_statement
@@ -210,6 +210,10 @@ class PostgresDatabase:
     def _failing_as(self, what: str, remedy: str) -> Iterator[None]:
         try:
             yield
+        except psycopg.errors.ProgramLimitExceeded as error:
+            raise TooLarge(
+                f"PostgreSQL has no room for this: {cause_of(error)}. Nothing was written. Use shorter names."
+            ) from None
         except psycopg.Error as error:
             failure: type[SubstrateError] = Corrupt if error.sqlstate in ("XX001", "XX002") else Unavailable
             # Not chained: the driver's error holds the connection's parameters, and may quote a row.

@@ -28,7 +28,7 @@ _FORMAT_1 = [
         forked_from TEXT, target TEXT, target_type TEXT,
         recorded_at BIGINT NOT NULL, observed_at BIGINT NOT NULL, foreign_id TEXT,
         key_owner TEXT, idempotency_key TEXT, changed BYTEA NOT NULL, chain BYTEA NOT NULL,
-        header BYTEA NOT NULL, salt BYTEA, change BYTEA, proof BYTEA, body BYTEA
+        seal BYTEA, header BYTEA NOT NULL, salt BYTEA, change BYTEA, proof BYTEA, body BYTEA
     )""",
     "CREATE UNIQUE INDEX log_by_version ON log (entity, version)",
     "CREATE INDEX log_by_entity ON log (entity, position)",
