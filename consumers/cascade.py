@@ -42,7 +42,7 @@ class Cascade:
 
     async def cause(self, run: Run) -> Run | None:
         """The ancestor whose stop has yet to reach this run."""
-        if run.finished or run.fields.get("stop"):
+        if run.finished or run.fields.get("stop") or not run.local:
             return None
         line = [run]
         while isinstance(parent := line[-1].fields.get("parent"), str) and all(each.id != parent for each in line):
@@ -83,8 +83,7 @@ class Cascade:
                 if child.id not in seen:
                     seen.add(child.id)
                     parents.append(child.id)
-                    if not child.finished:
-                        self.check(child.id)
+                    self.check(child.id)  # even if it is listed as finished, which may be a peer's word
 
     def _add(self, step: Step, id: str) -> None:
         self._pending[step, id] = None
@@ -136,6 +135,8 @@ async def _reopened_after(store: Store, run: Run, position: int) -> bool:
     while after is not None:
         page = await store.history(run.entity, after=after)
         for observation in page.items:
+            if observation.writer.origin is not None or observation.kind == "reasserted":
+                continue
             was_finished = finished
             if "status" in observation.fields:
                 finished = observation.fields["status"] in FINISHED

@@ -98,10 +98,16 @@ class Worker:
             self._look_at(run.id)
         async for inbox in listed(self._runs.store, "message", {"unread": True}):
             self._look_at(inbox.entity.partition("/")[2])
+        # What a peer wrote to a run of ours may hide its status from the list above.
+        async for snapshot in listed(self._runs.store, "run", {}):
+            if snapshot.conflicts or len({id.partition("-")[0] for id in snapshot.provenance.values()}) > 1:
+                self._look_at(snapshot.entity.partition("/")[2])
 
     def _notice(self, event: Event) -> None:
         for id in self._wakeups.woken_by(event):
             self._look_at(id)
+        if event.writer.origin is not None:
+            return  # a peer may bring evidence, but has no say in a run
         if event.entity_type == "message" and event.fields.get("unread") is not False:
             self._look_at(event.entity_id)
         elif event.entity_type == "run":
@@ -159,6 +165,8 @@ class Worker:
             run = await self._runs.get(id)
         except Invalid:
             return  # no run can have this id, so trying again will not help
+        if not run.local:
+            return
         if await self._cascade.cause(run):
             self._cascade.check(id)
             self._look_in(id, RETRY_SECONDS)  # the ancestor may be reopened before the stop is written

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from harness import entries, evidence
+from harness import entries, evidence, home
 from harness.checkpoints import Answer
 from harness.contracts.progress import POSITION
 from harness.errors import held_elsewhere
 from harness.inbox import message_write
-from harness.journal import observations, read_setup
+from harness.journal import read_setup
 from harness.model import Json
 from harness.status import Run
 from substrate import Conflict, ExpectationFailed, Invalid, Snapshot, Store
@@ -31,6 +31,7 @@ async def fork(store: Store, run: Run, turn: int, entity: str, message: str | No
     then = await _after_turn(store, run, turn)
     source = {"run": run.id, "turn": turn, "version": then.version}
     fields = {
+        **(await _without_peers(store, run, then) if isinstance(then, home.AtHome) else {}),
         **entries.QUEUED,
         **entries.NOTHING_UNDER_WAY,
         "microdollars": then.fields["microdollars"] - then.fields["reserved"],  # that reservation was for a later turn
@@ -59,18 +60,17 @@ async def rewind(store: Store, run: Run, turn: int, message: str | None) -> None
     if run.is_held:
         raise held_elsewhere(run.id)
     then = await _after_turn(store, run, turn)
-    place = {"turn": turn, "to": then.version, "at": run.version + 1}
+    place = {"turn": turn, "to": then.version, "at": run.version + len(run.repairs) + 1}
     fields = {**entries.QUEUED, **entries.NOTHING_UNDER_WAY, "turns": turn, "settled": turn, "rewound": place}
     if run.fields.get("contract"):
         fields |= {name: then.fields[name] for name in (*POSITION, "artifacts")}
+    fields["origin"] = (await store.info()).origin  # after a restore, a rewind is a person's decision to go on
     withdrawn = Answer("withdrawn", f"The run was rewound to turn {turn}.")
-    writes = [
-        {"entity": run.entity, "kind": "rewound", "fields": fields, "body": place, "expect": {"version": run.version}},
-        *(entries.closing_write(run.id, each.step, withdrawn) for each in await evidence.standing(store, run)),
-        *_message(run.entity, message),
-    ]
+    also = [*await evidence.closings(store, run, run.fields["checkpoints"], withdrawn), *_message(run.entity, message)]
     try:
-        await store.write_all(writes)
+        expect = {"version": await home.reassert(store, run)}
+        write = {"entity": run.entity, "kind": "rewound", "fields": fields, "body": place, "expect": expect}
+        await store.write_all([write, *also])
     except ExpectationFailed:
         raise held_elsewhere(run.id) from None
 
@@ -79,7 +79,10 @@ async def effects_after(store: Store, run: Run, turn: int) -> list[PastEffect]:
     effects = (await read_setup(store, run.entity)).effects
     named: dict[str, tuple[int, PastEffect]] = {}  # the latest turn's calls, with that turn's version
     started: dict[tuple[int, str], PastEffect] = {}
-    async for each in observations(store, run.entity, (await _after_turn(store, run, turn)).version):
+    after = (await _after_turn(store, run, turn)).version
+    async for each in home.observations(store, run.entity, after if run.local else 0):
+        if each.version <= after:
+            continue
         if each.kind == "model_turn":
             named = {
                 block["id"]: (
@@ -111,6 +114,8 @@ async def _after_turn(store: Store, run: Run, turn: int) -> Snapshot:
         raise Invalid(f"The run {run.id} has results up to turn {settled}. Give a turn from 0 to {settled}.")
     if turn == 0:
         return await store.get(run.entity, version=1)
+    if await _peers_wrote(store, run):
+        return await _by_replay(store, run, turn)
     high: Snapshot = run
     while (rewound := high.fields["rewound"]) and turn <= rewound["turn"]:
         high = await store.get(run.entity, version=rewound["to"])
@@ -127,6 +132,31 @@ async def _after_turn(store: Store, run: Run, turn: int) -> Snapshot:
             low, low_settled = probe.version, probe.fields["settled"]
         by_proportion = not by_proportion
     return await _where_settled(store, run, high)
+
+
+async def _peers_wrote(store: Store, run: Run) -> bool:
+    """Whether the run's past snapshots may hold what another origin wrote. A frontier lists those it has seen."""
+    version: int | None = run.version
+    while version:
+        [last] = (await store.history(run.entity, after=version - 1, limit=1)).items
+        if last.frontier or last.writer.origin:
+            return True
+        source = (await store.get(run.entity, version=version)).fields.get("forked_from")
+        version = source["version"] if source else None
+    return False
+
+
+async def _by_replay(store: Store, run: Run, turn: int) -> home.AtHome:
+    settled_at: dict[int, int] = {}
+    async for each in home.observations(store, run.entity):
+        if "settled" in each.fields and each.op != "fork" and each.kind != "rewound":
+            settled_at[each.fields["settled"]] = each.version
+    return await home.replayed(store, run.entity, await store.get(run.entity, version=settled_at[turn]))
+
+
+async def _without_peers(store: Store, run: Run, then: Snapshot) -> Json:
+    """A fork copies the store's own snapshot, so it has to write over what peers had put there."""
+    return {**dict.fromkeys((await store.get(run.entity, version=then.version)).fields), **then.fields}
 
 
 async def _where_settled(store: Store, run: Run, later: Snapshot) -> Snapshot:

@@ -133,8 +133,6 @@ def judge_approval(checkpoint: Checkpoint, decision: Observation | None, now: da
     if decision is None:
         return None
     said, by = decision.fields, {"observation": decision.id, "writer": decision.writer.id}
-    if decision.writer.origin is not None:
-        return Answer("rejected", "The decision was made on another instance of the store.", by)
     if any(said.get(name) != getattr(checkpoint, name) for name in ("run", "call", "inputs_hash")):
         return Answer("rejected", "The decision is about another run, call or inputs.", by)
     note = one_line(str(said.get("reason") or ""))

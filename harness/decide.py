@@ -113,7 +113,7 @@ def _objection(state: State, call: Call, ending: Halt | None, now: Now) -> str |
         return f"Not run: there is no tool named {call.name!r:.80}. The tools are: {', '.join(effects) or 'none'}."
     if call.timeouts and effects[call.name] == "read":
         return "The tool timed out."
-    begun = call.id in state.in_flight or call.retry_allowed or call.checkpoint
+    begun = call.id in state.in_flight or (call.retry_allowed and not call.ask_again) or call.checkpoint
     if call.approved_until and now.time >= call.approved_until and not begun:
         return "Not run: its approval expired first."
     return None
@@ -134,7 +134,7 @@ def _start(state: State, idle: list[Call], now: Now) -> Step | None:
         return state.setup.effects[call.name] == "at_most_once"
 
     def cleared(call: Call) -> bool:
-        begun = call.id in state.in_flight or call.retry_allowed
+        begun = call.id in state.in_flight or (call.retry_allowed and not call.ask_again)
         return call.name not in now.gated or call.id in now.vetted or bool(call.approved_until) or begun
 
     if (room := MAX_PARALLEL_CALLS - len(now.running)) <= 0:

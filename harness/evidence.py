@@ -1,8 +1,12 @@
 """Reading the evidence for a checkpoint, and recording a person's decision. Neither executes anything."""
 
+import contextlib
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 
+from harness import entries, home
 from harness.checkpoints import Answer, Checkpoint, checkpoint_entity, judge_approval, judge_wait
+from harness.model import Json
 from harness.status import Run
 from harness.text import one_line
 from substrate import Conflict, ExpectationFailed, Forbidden, Invalid, NotFound, Observation, Page, Snapshot, Store
@@ -15,7 +19,7 @@ async def consult(store: Store, checkpoint: Checkpoint) -> Answer | None:
     """What the evidence says now. None: go on waiting."""
     now = datetime.now(UTC)
     if checkpoint.is_approval:
-        return judge_approval(checkpoint, await _decision(store, checkpoint), now)
+        return judge_approval(checkpoint, (await _decision(store, checkpoint))[0], now)
     at = checkpoint.expires_at if now >= checkpoint.expires_at else None
     try:
         found = {entity: await _snapshot(store, entity, at) for entity in checkpoint.waiting_on}
@@ -34,7 +38,7 @@ async def consult(store: Store, checkpoint: Checkpoint) -> Answer | None:
 
 async def has_answer(store: Store, run: Run) -> bool:
     for step in run.fields.get("checkpoints", ()):
-        snapshot = await _snapshot(store, checkpoint_entity(run.id, step), None)
+        snapshot = await _checkpoint(store, checkpoint_entity(run.id, step))
         if snapshot is None or await consult(store, Checkpoint.of(snapshot)):
             return True
     return False
@@ -42,27 +46,39 @@ async def has_answer(store: Store, run: Run) -> bool:
 
 async def settle(store: Store, checkpoint: Checkpoint) -> Answer | None:
     """As `consult`, but a checkpoint that was deleted unanswered is withdrawn, since nobody can find it to answer."""
-    if (answer := await consult(store, checkpoint)) or await _snapshot(store, checkpoint.entity, None):
+    if (answer := await consult(store, checkpoint)) or await _checkpoint(store, checkpoint.entity):
         return answer
     return Answer("withdrawn", "Its checkpoint was deleted.")
 
 
 async def standing(store: Store, run: Run) -> list[Checkpoint]:
     """The run's open checkpoints, other than those that were deleted."""
-    found = [await _snapshot(store, checkpoint_entity(run.id, step), None) for step in run.fields["checkpoints"]]
+    found = [await _checkpoint(store, checkpoint_entity(run.id, step)) for step in run.fields["checkpoints"]]
     return [Checkpoint.of(each) for each in found if each]
+
+
+async def closings(store: Store, run: Run, steps: Sequence[str], answer: Answer) -> list[Json]:
+    """The writes that close these checkpoints. One that was deleted, whoever did it, takes no write."""
+    there = [step for step in steps if await _snapshot(store, checkpoint_entity(run.id, step), None)]
+    return [entries.closing_write(run.id, step, answer) for step in there]
 
 
 async def open_checkpoints(store: Store, run: str | None, after: str | None, limit: int) -> Page[Checkpoint]:
     where = {"status": "open"} if run is None else {"status": "open", "run": run}
     page = await store.list("checkpoint", where=where, prefix=run and f"{run}/", after=after, limit=limit)
-    return Page(items=list(map(Checkpoint.of, page.items)), next=page.next)
+    info = await store.info()
+    found = [await home.view(store, each, _needed, info) for each in page.items]
+    return Page(items=[Checkpoint.of(each) for each in found if each.fields.get("status") == "open"], next=page.next)
 
 
 async def record_decision(store: Store, run: str, step: str | None, decision: str, reason: str | None) -> Checkpoint:
     """Needs only to read `checkpoint` and `approval`, and to write `approval`."""
-    checkpoint = await _choose(store, run, step)
-    if not (first := await _decision(store, checkpoint)):
+    chosen = await home.read(store, await _choose(store, run, step), _needed)
+    if not chosen.local:
+        raise Conflict(f"The run {run} was started on another instance of the store. Decide there.")
+    checkpoint = Checkpoint.of(chosen)
+    first, seen = await _decision(store, checkpoint)
+    if not first:
         if checkpoint.status != "open" or datetime.now(UTC) >= checkpoint.expires_at:
             ended = "expired" if checkpoint.status == "open" else checkpoint.status
             raise Conflict(
@@ -71,11 +87,13 @@ async def record_decision(store: Store, run: str, step: str | None, decision: st
         bound = checkpoint.model_dump(mode="json", include={"run", "step", "call", "inputs_hash", "expires_at"})
         fields = {**bound, "decision": decision, "reason": reason and one_line(reason)}
         try:
-            await store.observe(str(checkpoint.evidence), fields, kind=decision, expect={"version": 0})
+            await store.observe(str(checkpoint.evidence), fields, kind=decision, expect={"version": seen})
             return checkpoint
         except ExpectationFailed:
-            first = await _decision(store, checkpoint)
-    if first and first.fields.get("decision") != decision:
+            first, _ = await _decision(store, checkpoint)
+        if not first:
+            raise Conflict(f"Another instance wrote to {checkpoint.evidence} just now. Decide again.")
+    if first.fields.get("decision") != decision:
         raise Conflict(
             f"Step {checkpoint.step} of {run} was already {first.fields.get('decision')} by {first.writer.id}, "
             "and a decision is final. To keep the run from going on, stop it."
@@ -83,12 +101,12 @@ async def record_decision(store: Store, run: str, step: str | None, decision: st
     return checkpoint
 
 
-async def _choose(store: Store, run: str, step: str | None) -> Checkpoint:
+async def _choose(store: Store, run: str, step: str | None) -> str:
     if step is not None:
         for name in ("step", "call"):
             where = {"run": run, name: step, "condition": {"approval": True}}
             if found := (await store.list("checkpoint", where=where, prefix=f"{run}/", order="-$updated")).items:
-                return Checkpoint.of(found[0])
+                return found[0].entity
         raise NotFound(f"The run {run} has no step {step!r:.80} to approve. `substrate run show` lists its steps.")
     waiting = [each for each in (await open_checkpoints(store, run, None, _PAGE)).items if each.is_approval]
     # Which steps are decided must not narrow this choice: a command sent twice would then decide a second step.
@@ -96,18 +114,33 @@ async def _choose(store: Store, run: str, step: str | None) -> Checkpoint:
         steps = ", ".join(f"{each.step} ({each.tool})" for each in waiting[:10])
         raise Conflict(f"The run {run} has {len(waiting)} steps awaiting approval: {steps}. Choose one with --step.")
     if waiting:
-        return waiting[0]
+        return waiting[0].entity
     where = {"run": run, "condition": {"approval": True}}
     if last := (await store.list("checkpoint", where=where, prefix=f"{run}/", order="-$updated", limit=1)).items:
-        return Checkpoint.of(last[0])
+        return last[0].entity
     raise NotFound(f"No step of a run {run} awaits approval. `substrate run list --status waiting` shows which do.")
 
 
-async def _decision(store: Store, checkpoint: Checkpoint) -> Observation | None:
+async def _decision(store: Store, checkpoint: Checkpoint) -> tuple[Observation | None, int]:
+    """The first that was made on this instance, and how many observations came before it."""
+    seen = 0
+    with contextlib.suppress(NotFound):
+        async for each in home.everything(store, str(checkpoint.evidence)):
+            if each.writer.origin is None:
+                return each, seen
+            seen = each.version
+    return None, seen
+
+
+async def _checkpoint(store: Store, entity: str) -> Snapshot | None:
     try:
-        return (await store.history(str(checkpoint.evidence), limit=1)).items[0]
+        return await home.read(store, entity, _needed)
     except NotFound:
         return None
+
+
+def _needed(checkpoint: Snapshot) -> Collection[str]:
+    return Checkpoint.model_fields
 
 
 async def _snapshot(store: Store, entity: str, at: datetime | None) -> Snapshot | None:

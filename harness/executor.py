@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from harness import entries, evidence, inbox
+from harness import entries, evidence, inbox, restoring
 from harness.acting import Actor
 from harness.agent import Agent
 from harness.budget import read_budget
@@ -27,6 +27,7 @@ from substrate import Conflict, ExpectationFailed, Invalid, NotFound, Store
 
 MAX_GENERATIONS = 5
 _WATCH_SECONDS = 30
+_ELSEWHERE = "it was started on another instance of the store"
 _NO_KEY = "There is no usable key for the model. Set ANTHROPIC_API_KEY."
 
 
@@ -70,13 +71,18 @@ class Executor:
 
     async def pick_up(self, run: Run) -> Run | None:
         """Execute a run that has something to do and no live holder. None if not, or if another process was first."""
-        if self._draining and not run.fields.get("stop"):
+        if not run.local or (self._draining and not run.fields.get("stop")):
             return None  # it would only be handed back
-        return await self._take(run, force=False) if await self._is_due(run) else None
+        if await self._is_suspect(run) or await self._is_due(run):
+            return await self._take(run, force=False)
+        return None
 
     def drain(self) -> None:
         """Have each run that executes here finish its current step, then go back to the queue."""
         self._draining = True
+
+    async def _is_suspect(self, run: Run) -> bool:
+        return await restoring.is_suspect(self.store, run, await self.store.info())
 
     async def _is_due(self, run: Run) -> bool:
         if run.available_at is not None and run.available_at <= datetime.now(UTC):
@@ -94,6 +100,8 @@ class Executor:
                 return run
             seconds: float = _WATCH_SECONDS
             if execute:
+                if not run.local:
+                    raise AgentMismatch(f"The run {id} cannot continue here: {_ELSEWHERE}.")
                 if self._draining and not run.fields["stop"]:
                     return run
                 if halted := await self.pick_up(run):
@@ -163,10 +171,20 @@ class Executor:
         return run
 
     async def _take(self, run: Run, *, force: bool) -> Run | None:
+        info = await self.store.info()
+        # A failed run may be resumed in the middle of a turn, and the lost store may have done just that.
+        earlier = run.local and run.fields.get("origin") in info.earlier_origins
+        if (earlier and run.fields["settled"] != run.fields["turns"]) or await restoring.is_suspect(
+            self.store, run, info
+        ):
+            if not await restoring.hold(self.store, run, info.origin):
+                return None
+            if not (run := await self.get(run.id)).fields["stop"]:
+                return run
         setup, acting = await read_setup(self.store, run.entity), not run.fields.get("stop")
         await self._check_fit(run, setup, acting=acting)
         lease = Lease(self._lease_seconds)
-        if not await lease.acquire(self.store, run, force=force):
+        if not await lease.acquire(self.store, run, info.origin, force=force):
             return None
         return await self._execute(run.id, lease, setup, acting=acting)
 
@@ -177,8 +195,9 @@ class Executor:
             await self._model_for(setup)
 
     async def _misfit(self, run: Run, setup: Setup, *, acting: bool) -> str | None:
-        if run.fields.get("origin") != (await self.store.info()).origin:
-            return "it was started on another instance of the store"
+        info = await self.store.info()
+        if not run.local or run.fields.get("origin") not in (info.origin, *info.earlier_origins):
+            return _ELSEWHERE
         if not acting:
             return None
         return setup.misfit(self.agents) or (self._library.misfit(run.id, setup.contract) if setup.contract else None)

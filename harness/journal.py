@@ -5,9 +5,10 @@ A commit also expects the run's count of orders, and moves the budget by what th
 """
 
 import asyncio
+import contextlib
 import random
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
 
@@ -15,16 +16,17 @@ from pydantic import ValidationError
 
 from harness.budget import charge
 from harness.errors import AgentMismatch, LeaseLost
+from harness.home import observations, reassert
 from harness.lease import Lease
 from harness.model import Json
 from harness.setup import Setup
 from harness.state import Entry, State
-from substrate import EntityDeleted, ExpectationFailed, FieldPinned, Gone, Observation, Store, Unavailable
+from harness.status import Run, read_run
+from substrate import EntityDeleted, ExpectationFailed, FieldPinned, Gone, Store, Unavailable
 
 OUTAGE_SECONDS = 60  # how long an outcome is held while the store is away
 _WATCH_SECONDS = 30
 _ORDERED = ("orders", "stop", "limits")
-_PAGE = 1000
 
 Listener = Callable[[Entry], None]
 
@@ -77,14 +79,15 @@ class Journal:
         except Unavailable:
             await asyncio.sleep(1)
 
-    async def read_orders(self) -> None:
+    async def read_orders(self) -> Run:
         try:
-            fields = (await self.store.get(self.entity)).fields
+            run = await read_run(self.store, self.id)
         except Gone as error:
             raise self._lost(f"cannot be written ({error})") from None
-        if fields.get("lease") != self.lease.token:
+        if run.fields.get("lease") != self.lease.token:
             raise self._lost("was taken over")
-        self.state.apply(Entry(None, {name: fields[name] for name in _ORDERED}))
+        self.state.apply(Entry(None, {name: run.fields[name] for name in _ORDERED}))
+        return run
 
     async def reload(self) -> None:
         """Forget what was added and not committed."""
@@ -129,9 +132,11 @@ class Journal:
                     entries, writes = kept, None
                     continue
                 if budget is None or refused != budget:
-                    if not isinstance(error, ExpectationFailed):
+                    run = await self.read_orders()
+                    if not (run.repairs or isinstance(error, ExpectationFailed)):
                         raise self._lost(f"cannot be written ({error})") from None
-                    await self.read_orders()
+                    with contextlib.suppress(ExpectationFailed):  # the next commit finds out again
+                        await reassert(self.store, run)
                     return False
                 writes = None  # another run charged the budget first
                 if time.monotonic() >= give_up_at:
@@ -171,15 +176,6 @@ async def read_setup(store: Store, entity: str) -> Setup:
         return Setup.model_validate(first.body)
     except ValidationError:
         raise AgentMismatch(f"{entity} was not made by `substrate run start`. Start a run under another id.") from None
-
-
-async def observations(store: Store, entity: str, after: int | None = 0) -> AsyncIterator[Observation]:
-    while after is not None:
-        page = await store.history(entity, after=after, limit=_PAGE)
-        for observation in page.items:
-            if observation.writer.origin is None:  # another instance has no say in a run
-                yield observation
-        after = page.next
 
 
 async def replay(store: Store, entity: str, setup: Setup) -> State:

@@ -7,6 +7,7 @@ import time
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from harness.home import reassert
 from harness.model import Json
 from harness.status import Run
 from harness.text import timestamp
@@ -38,13 +39,15 @@ class Lease:
     def seconds_to_renewal(self) -> float:
         return self._renew_at - time.monotonic()
 
-    async def acquire(self, store: Store, run: Run, *, force: bool) -> bool:
+    async def acquire(self, store: Store, run: Run, origin: str, *, force: bool) -> bool:
         """Take the run if it is still as seen. Without `force`, a renewal meanwhile also keeps it with its holder."""
         seen = {name: run.fields.get(name) for name in ("status", "lease", "stop")}
-        expect = {"fields": seen} if force else {"version": run.version}
+        adopted = {} if run.fields["origin"] == origin else {"origin": origin}  # it had finished before a restore
         try:
+            version = await reassert(store, run)
+            expect = {"fields": seen} if force else {"version": version}
             kind = "taken_over" if run.status == "running" else "taken"
-            await store.observe(run.entity, self.taken(), kind=kind, expect=expect)
+            await store.observe(run.entity, {**self.taken(), **adopted}, kind=kind, expect=expect)
         except ExpectationFailed:
             return False
         return True

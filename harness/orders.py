@@ -11,9 +11,10 @@ from harness import entries, inbox
 from harness.agent import Limits
 from harness.contracts.decisions import decision_writes
 from harness.contracts.records import Reviewed
+from harness.home import reassert
 from harness.journal import read_setup, replay
 from harness.model import Json
-from harness.status import LIMIT_REASONS, Run, read_run
+from harness.status import LIMIT_REASONS, Run, read_local_run
 from harness.text import one_line, render
 from substrate import Conflict, ExpectationFailed, Invalid, NotFound, Store
 
@@ -22,7 +23,7 @@ _ATTEMPTS = 10
 
 async def request_stop(store: Store, id: str, reason: str | None) -> None:
     stop = one_line(reason or "") or "Stopped on request."
-    mail = await inbox.unread(store, id, (await read_run(store, id)).fields.get("messages_read", 0))
+    mail = await inbox.unread(store, id, (await read_local_run(store, id)).fields.get("messages_read", 0))
 
     def fields(run: Run) -> Json | None:
         if not run.finished:
@@ -54,7 +55,7 @@ async def raise_limits(store: Store, id: str, raised: Json) -> None:
 async def resolve(store: Store, id: str, result: str | None, retry: bool, call: str | None) -> None:
     if (result is not None) == retry:
         raise Invalid("Say what you found: give the call's result, or ask for a retry if it had no effect.")
-    run = await read_run(store, id)
+    run = await read_local_run(store, id)
     if run.reason != "effect_unknown":
         raise Conflict(f"The run {id} is {run.status}, with no call in doubt. There is nothing to resolve.")
     state = await replay(store, run.entity, await read_setup(store, run.entity))
@@ -69,14 +70,15 @@ async def resolve(store: Store, id: str, result: str | None, retry: bool, call: 
         entry = entries.tool_result(state, chosen[0], render(result), source="person")
     fields = {**entry.fields, **entries.QUEUED}
     try:
-        await store.observe(run.entity, fields, kind=entry.kind, body=entry.body, expect={"version": run.version})
+        expect = {"version": await reassert(store, run)}
+        await store.observe(run.entity, fields, kind=entry.kind, body=entry.body, expect=expect)
     except ExpectationFailed:
         raise Conflict(f"The run {id} changed meanwhile, so nothing was recorded. Look at it again.") from None
 
 
 async def _give(store: Store, id: str, kind: str, change: Callable[[Run], Json | None]) -> None:
     for _ in range(_ATTEMPTS):
-        run = await read_run(store, id)
+        run = await read_local_run(store, id)
         if (fields := change(run)) is None:
             return
         seen = {name: run.fields[name] for name in ("status", "reason", "orders")}
@@ -88,6 +90,7 @@ async def _give(store: Store, id: str, kind: str, change: Callable[[Run], Json |
             elif "status" in fields:
                 writes += decision_writes(run, Reviewed(decision="continue"))
         try:
+            await reassert(store, run)
             await store.write_all(writes)
             return
         except ExpectationFailed:

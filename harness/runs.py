@@ -17,7 +17,7 @@ from harness.contracts.records import Decision
 from harness.contracts.spec import Contract
 from harness.executor import Executor
 from harness.journal import read_setup, replay
-from harness.status import ACTIVE, RESUMABLE_REASONS, Run, run_entity
+from harness.status import ACTIVE, RESUMABLE_REASONS, Run, read_local_run, run_entity, runs_of
 from substrate import Conflict, Forbidden, Invalid, NotFound, Page
 
 _TAKEOVER_ATTEMPTS = 5
@@ -84,9 +84,11 @@ class Runs(Executor):
         """Continue a run here, taking its lease over. One with nothing to execute is returned as it is."""
         for _ in range(_TAKEOVER_ATTEMPTS):
             run = await self.get(id)
-            if run.status not in ACTIVE and run.reason not in RESUMABLE_REASONS and not await self._is_due(run):
+            suspect = await self._is_suspect(run)
+            if not (suspect or run.status in ACTIVE or run.reason in RESUMABLE_REASONS or await self._is_due(run)):
                 return run
-            if run.status == "needs_review" and run.reason in RESUMABLE_REASONS and not run.fields["stop"]:
+            reviewable = run.status == "needs_review" and run.reason in RESUMABLE_REASONS and not run.fields["stop"]
+            if reviewable and not suspect:
                 await self._check_fit(run, await read_setup(self.store, run.entity), acting=True)
                 run = await self.review(id, "continue")
             if halted := await self._take(run, force=True):
@@ -113,7 +115,7 @@ class Runs(Executor):
     async def send(self, id: str, text: str, *, idempotency_key: str | None = None) -> None:
         """Queue a user message. It reopens a finished run."""
         with contextlib.suppress(Forbidden):  # a sender may have no right to read the run
-            await self.get(id)
+            await read_local_run(self.store, id)
         await self.store.write(inbox.message_write(id, text, idempotency_key))
 
     async def approve(self, id: str, step: str | None = None, *, note: str | None = None) -> Checkpoint:
@@ -181,7 +183,8 @@ class Runs(Executor):
         given = {"status": status, "agent": agent, "parent": parent}
         where = {name: value for name, value in given.items() if value is not None}
         page = await self.store.list("run", where=where or None, order="-$updated", after=after, limit=limit)
-        return Page(items=[Run.of(snapshot) for snapshot in page.items], next=page.next)
+        runs = await runs_of(self.store, page.items)
+        return Page(items=[run for run in runs if where.items() <= run.fields.items()], next=page.next)
 
     async def wait(self, id: str) -> Run:
         """The run, once it has nothing left to execute: it has finished, or needs a person or evidence."""

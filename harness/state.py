@@ -50,6 +50,7 @@ class Call:
     checkpoint: Checkpoint | None = None  # while it is open
     approved_until: datetime | None = None
     retry_allowed: bool = False
+    ask_again: bool = False  # after a restore, having begun no longer shows that it was cleared
 
 
 class _Mark(NamedTuple):
@@ -236,6 +237,13 @@ def _rewound(state: State, body: Json) -> None:
     _progress(state)
 
 
+def _restored(state: State, body: Json) -> None:
+    for id in (*body["reasked"], *body["doubted"]):
+        call = state.calls[id]
+        call.checkpoint, call.approved_until, call.retry_allowed, call.ask_again = None, None, False, True
+    _progress(state)
+
+
 def _taken_over(state: State, body: None) -> None:
     state.crashes += 1
 
@@ -256,6 +264,7 @@ _FOLDS: dict[str | None, Callable[[State, Any], None]] = {
     "instructed": _instructed,
     "compaction": _compaction,
     "rewound": _rewound,
+    "restored": _restored,
     "taken_over": _taken_over,
     "halted": _progress,
 }

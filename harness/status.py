@@ -1,9 +1,10 @@
 """A run as its snapshot shows it, and the one list of reasons for which a run halts."""
 
 from datetime import UTC, datetime
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from substrate import Gone, Invalid, NotFound, Snapshot, Store
+from harness import home
+from substrate import Conflict, Gone, Invalid, NotFound, Snapshot, Store
 
 Status = Literal["queued", "running", "waiting", "needs_review", "succeeded", "failed", "stopped", "unscored"]
 
@@ -18,6 +19,7 @@ REASONS: dict[str, Status] = {
     "evidence": "waiting",
     "stop_requested": "stopped",
     "effect_unknown": "needs_review",
+    "restored": "needs_review",
     "turn_limit": "failed",
     "token_limit": "failed",
     "time_limit": "failed",
@@ -60,12 +62,20 @@ LIMIT_REASONS = {
 _AT_ONCE = datetime.fromtimestamp(0, UTC)
 
 
-class Run(Snapshot):
-    """The snapshot of `run/<id>`."""
+# Every run has these, and one under a contract has the second lot too.
+_FIELDS = (
+    *("agent", "status", "reason", "detail", "lease", "lease_expires_at", "turns", "settled", "tokens", "microdollars"),
+    *("active_seconds", "limits", "budget", "output", "in_flight", "reserved", "stop", "checkpoints", "waiting_on"),
+    *("wake_at", "orders", "messages_read", "parent", "forked_from", "rewound", "origin"),
+)
+_CONTRACT_FIELDS = (
+    *("contract", "contract_hash", "steps", "step", "attempt", "attempts", "baseline", "artifacts", "failure"),
+    *("escalations", "retries"),
+)
 
-    @classmethod
-    def of(cls, snapshot: Snapshot) -> Self:
-        return cls(**dict(snapshot))
+
+class Run(home.AtHome):
+    """The snapshot of `run/<id>`. `local` is false for a run that sync has brought from another instance."""
 
     @property
     def id(self) -> str:
@@ -116,11 +126,27 @@ def run_entity(id: str) -> str:
 
 async def read_run(store: Store, id: str) -> Run:
     try:
-        return Run.of(await store.get(run_entity(id)))
+        return Run.of(await home.read(store, run_entity(id), _needed))
     except Gone:
         raise
     except NotFound:
         raise NotFound(f"There is no run {id}. `substrate run list` shows the runs in this store.") from None
+
+
+async def read_local_run(store: Store, id: str) -> Run:
+    """For an order, which only the run's own instance would heed."""
+    if not (run := await read_run(store, id)).local:
+        raise Conflict(f"The run {id} was started on another instance of the store. Send this command there.")
+    return run
+
+
+async def runs_of(store: Store, listed: list[Snapshot]) -> list[Run]:
+    info = await store.info()
+    return [Run.of(await home.view(store, each, _needed, info)) for each in listed]
+
+
+def _needed(snapshot: Snapshot) -> tuple[str, ...]:
+    return _FIELDS if snapshot.fields.keys().isdisjoint(_CONTRACT_FIELDS) else _FIELDS + _CONTRACT_FIELDS
 
 
 def _time(text: Any) -> datetime:

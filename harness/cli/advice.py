@@ -26,6 +26,8 @@ def abandoned(run: Run) -> bool:
 def next_step(run: Run, undecided: Sequence[str] | None = None, doubted: Sequence[str] = ()) -> str | None:
     """None if the run needs nothing from a person. `undecided` is the steps left to approve, if they were read."""
     id = run.id
+    if not run.local:
+        return "This run was started on another instance of the store. It is executed and steered only there."
     if run.status == "queued" or abandoned(run):
         return carry_on(id, run)
     if undecided:

@@ -47,7 +47,7 @@ async def show(store: Store, id: str, agents: str | None, as_json: bool) -> None
     answered = run.status == "waiting" and any(answer for _, answer in steps)
     reopened = run.finished and await inbox.unread(store, id, run.fields["messages_read"])
     advice = next_step(run, undecided(steps), doubted)
-    if run.status == "queued" or abandoned(run) or answered or reopened:
+    if run.local and (run.status == "queued" or abandoned(run) or answered or reopened):
         start = "This run has an unread message, and" if reopened else "This run"
         needs = f"the contract {setup.contract.name}, the agent" if setup.contract else "the agent"
         kit.say("\n" + kit.plain(f"{start} is waiting for a worker that has {needs} {setup.agent} and matching tools."))

@@ -6,13 +6,14 @@ Each expects the run's version, so of two people who decide at once, one is told
 import dataclasses
 from typing import get_args
 
-from harness import entries
+from harness import entries, returned
 from harness.agent import Limits
 from harness.contracts.records import RETRIED, REVIEWED, Decision, Reviewed
+from harness.home import reassert
 from harness.inbox import message_write
 from harness.journal import read_setup
 from harness.model import Json
-from harness.status import LIMIT_REASONS, Run, read_run
+from harness.status import LIMIT_REASONS, Run, read_local_run
 from harness.text import one_line
 from substrate import Conflict, ExpectationFailed, Invalid, Store
 
@@ -26,7 +27,7 @@ async def review(
     store: Store, id: str, decision: Decision, text: str | None, attempts: int | None, dollars: float | None
 ) -> None:
     _check_arguments(decision, text, attempts, dollars)
-    run = await read_run(store, id)
+    run = await read_local_run(store, id)
     if run.status != "needs_review":
         raise Conflict(f"The run {id} is {run.status}, and awaits no review. `substrate run review` lists which do.")
     fields: Json = {**entries.QUEUED, "orders": run.fields["orders"] + 1}
@@ -39,15 +40,20 @@ async def review(
                 f"The run {id} has a call that may have taken effect, so it cannot simply go on. "
                 "Record what happened with `substrate run resolve`, or stop it."
             )
+        if run.reason == "restored" and decision == "continue" and (done := await returned.effects(store, run)):
+            raise Conflict(
+                f"A peer's copy shows that the run {id} went on after the backup and called {', '.join(done[:10])}. "
+                "To continue would do that again. Stop it, or redirect it with what has been done."
+            )
         added = _attempts(run, attempts)
         fields |= {"attempts": run.fields["attempts"] + added} if added else {}
         fields["limits"] = _limits(run, (await read_setup(store, run.entity)).limits, dollars)
         message = text if decision == "redirect" else _GO_ON if run.reason in _NEEDS_A_MESSAGE else None
     said = Reviewed(decision=decision, text=text, attempts=added, dollars=dollars)
-    writes = decision_writes(run, said, fields=fields, expect={"version": run.version})
-    writes += [message_write(id, message)] if message else []
+    mail = [message_write(id, message)] if message else []
     try:
-        await store.write_all(writes)
+        expect = {"version": await reassert(store, run)}
+        await store.write_all([*decision_writes(run, said, fields=fields, expect=expect), *mail])
     except ExpectationFailed:
         raise Conflict(f"The run {id} changed meanwhile, so nothing was recorded. Look at it again.") from None
 
@@ -64,7 +70,7 @@ async def requeue(store: Store, run: Run) -> bool:
     """False if the run has changed since it was read."""
     fields = {**entries.QUEUED, "retries": run.fields["retries"] + 1}
     try:
-        await store.observe(run.entity, fields, kind=RETRIED, expect={"version": run.version})
+        await store.observe(run.entity, fields, kind=RETRIED, expect={"version": await reassert(store, run)})
     except ExpectationFailed:
         return False
     return True

@@ -1,6 +1,7 @@
 """A run's audit. It comes from the run's own record alone, so the same version of a run gives the same value."""
 
-from harness.journal import observations, read_setup
+from harness.home import observations
+from harness.journal import read_setup
 from harness.model import Json
 from harness.reports.timeline import Timeline
 from harness.status import Run, read_run

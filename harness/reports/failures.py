@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from harness.contracts.records import FAILURE_TYPE, Capability
-from harness.journal import observations
+from harness.home import observations
 from harness.model import Json
 from harness.text import one_line
 from substrate import Invalid, NotFound, Page, Snapshot, Store

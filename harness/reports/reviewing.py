@@ -5,13 +5,13 @@ import json
 from collections import Counter
 from collections.abc import AsyncIterator
 
-from harness import evidence
+from harness import evidence, returned
 from harness.checkpoints import Checkpoint
 from harness.model import Json
 from harness.reports.auditing import read_timeline
 from harness.reports.failures import read_failure
 from harness.reports.timeline import Timeline, check_name
-from harness.status import Run, read_run
+from harness.status import Run, read_run, runs_of
 from harness.text import clip, one_line
 from substrate import Forbidden, NotFound, Store
 
@@ -26,8 +26,8 @@ async def review_batch(store: Store) -> AsyncIterator[Json]:
         after = None
         while True:
             page = await store.list("run", where=where, after=after, limit=_PAGE)
-            for run in map(Run.of, page.items):
-                if (item := await _item(store, run))["commands"]:
+            for run in await runs_of(store, page.items):
+                if run.local and (item := await _item(store, run))["commands"]:
                     yield item
             if (after := page.next) is None:
                 break
@@ -49,6 +49,10 @@ async def _item(store: Store, run: Run) -> Json:
     # Health passes by default where the contract names no check of it, and that verifies nothing.
     latest = [each for each in timeline.standing.values() if asked or (each["what"], each["result"]) != _HEALTHY]
     next_move, commands = _proposal(run, timeline, approvals, failure)
+    lost = await returned.effects(store, run) if run.reason == "restored" else []
+    if lost:
+        next_move = f"After the backup it called {', '.join(lost[:10])}. Stop it, or redirect it with what was done."
+        commands = commands[:0:-1]
     return {
         "run": run.id,
         "agent": timeline.setup.agent,
@@ -148,6 +152,11 @@ def _proposal(
         return ["substrate", "run", verb, *([*options, "--", run.id] if run.id.startswith("-") else [run.id, *options])]
 
     stop = command("review", "--stop")
+    if not run.local:
+        return "None here: the run was started on another instance of the store.", []
+    if run.reason == "restored":
+        choices = [command("review", "--continue"), command("review", "--redirect", "TEXT"), stop]
+        return "Find out what the run did after the backup. If it is continued, it may do that again.", choices
     if run.reason == "effect_unknown":
         doubted = [id for id, call in timeline.calls.items() if call["outcome"] == "unknown" and not call["result"]]
         which = ["--call", doubted[0]] if len(doubted) > 1 else []

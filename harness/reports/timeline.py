@@ -118,6 +118,13 @@ class Timeline:
                 event, status=status, reason=seen.fields["reason"], detail=self.without_ids(seen.fields["detail"])
             )
 
+    def _restored(self, seen: Observation) -> None:
+        for id in seen.body["reasked"]:
+            self.calls[id]["outcome"] = "unknown"
+            if self.calls[id].get("approval", {}).get("decision") == "open":
+                self.calls[id]["approval"]["decision"] = "withdrawn"
+        self._halted(seen)
+
     def _reviewed(self, seen: Observation) -> None:
         said = records.Reviewed.model_validate(seen.body).model_dump(exclude={"failure", "reason"})
         self._add("review", **said, writer=seen.writer.id)
@@ -163,6 +170,7 @@ _FOLDS: dict[str | None, Callable[[Timeline, Observation], None]] = {
     "forked": Timeline._forked,
     "rewound": Timeline._rewound,
     "halted": Timeline._halted,
+    "restored": Timeline._restored,
     records.CHECKED: Timeline._checked,
     records.INSTRUCTED: Timeline._instructed,
     records.REVIEWED: Timeline._reviewed,

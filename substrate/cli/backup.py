@@ -4,18 +4,17 @@ import asyncio
 import os
 from contextlib import closing
 from importlib.metadata import entry_points
-from urllib.parse import urlsplit
 
 import click
 
 from substrate.cli import kit
-from substrate.connection import connect, is_http
+from substrate.connection import connect
 from substrate.errors import Invalid, SubstrateError
 from substrate.model import names, times
 from substrate.model.records import Writer
 from substrate.storage import backup as backups
 from substrate.storage import moving
-from substrate.storage.addresses import open_database
+from substrate.storage.addresses import is_postgres, open_database, shown
 from substrate.storage.sqlite import SqliteDatabase
 
 # Each is `async def (store) -> str | None`, and returns what the operator should be told.
@@ -58,7 +57,7 @@ def restore(file: str, as_json: bool) -> None:
     """
     address, name = _direct(), kit.settings().writer
     writer = Writer(id=names.label(name or "local", "A writer's name"), tier="local")
-    if "://" in address:
+    if is_postgres(address):
         with closing(open_database(address)) as database:
             made = backups.restore(file, database, writer)
     else:
@@ -85,12 +84,12 @@ def move(to: str, as_json: bool) -> None:
     Its origin, ids, positions, cursors, principals and subscriptions stay as they are. Writers wait during the move,
     and the file refuses them afterwards. If the move fails, the file is still the store.
     """
-    if not to.lower().startswith(("postgresql://", "postgres://")):
+    if not is_postgres(to):
         raise Invalid("--to is not a PostgreSQL URL. Give one such as postgresql://user@host/database.")
-    if "://" in (address := _existing()):
+    if is_postgres(address := _existing()):
         raise Invalid("Only a SQLite file can be moved. Name it with --store, or use `substrate backup` and `restore`.")
     with closing(SqliteDatabase(address)) as source, closing(open_database(to)) as target:
-        moved = moving.move(source, target, _without_secrets(to))
+        moved = moving.move(source, target, shown(to))
     if as_json:
         kit.print_json(moved)
     else:
@@ -109,21 +108,15 @@ async def _tell_packages(address: str, writer: str | None) -> None:
 
 
 def _direct() -> str:
-    if is_http(address := kit.settings().store):
+    if "://" in (address := kit.settings().store) and not is_postgres(address):
         raise Invalid("This needs the database itself, not a server. Give --store its file or its PostgreSQL URL.")
     return address
 
 
 def _existing() -> str:
-    if "://" not in (address := _direct()) and not os.path.exists(os.path.expanduser(address)):
+    if not is_postgres(address := _direct()) and not os.path.exists(os.path.expanduser(address)):
         raise kit.no_store(address)
     return address
-
-
-def _without_secrets(url: str) -> str:
-    parts = urlsplit(url)
-    place = [each for each in parts.query.split("&") if each.partition("=")[0] in ("host", "port", "dbname")]
-    return f"postgresql://{parts.netloc.rpartition('@')[2]}{parts.path}{'?' if place else ''}{'&'.join(place)}"
 
 
 def _extent(observations: int, position: int) -> str:
