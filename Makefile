@@ -6,7 +6,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 ALSO_ON_POSTGRES := tests/store tests/signals tests/access tests/harness tests/consumers
 
-.PHONY: help install run test check format constraints
+.PHONY: help install run test simulate check format constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -20,6 +20,9 @@ run: $(INSTALLED) ## Serve ./substrate.db; ARGS="--port 8000" passes options
 test: $(INSTALLED) ## Run the tests; ARGS="tests/cli -x" passes options
 	$(BIN)/python -m pytest -n 3 $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m pytest -n 3 --database postgres $(ALSO_ON_POSTGRES))
+
+simulate: $(INSTALLED) ## Simulate syncing peers with 10,000 seeds; ARGS="1 42" runs one, from seed 42
+	$(BIN)/python -m tests.peers.simulation $(ARGS)
 
 check: $(INSTALLED) ## Check style, formatting, types and the direction of imports
 	$(BIN)/ruff check .
