@@ -59,7 +59,7 @@ class Sync:
     async def run(self, *, listen: str | None = None, url: str | None = None) -> None:
         """Keep in step until cancelled or refused.
 
-        With `listen` (`host:port`) the peer wakes it by webhook; `url` is how the peer reaches that port, if it differs.
+        With `listen` (`host:port`) the peer wakes it by webhook; `url` is how it reaches that port, if it differs.
         """
         if url is not None and listen is None:
             raise Invalid("url is where the peer reaches listen. Give listen too.")
