@@ -1,5 +1,6 @@
 """Going back to an earlier turn, in a new run or in place. No transcript is copied, and nothing is erased."""
 
+import contextlib
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -47,6 +48,8 @@ async def fork(store: Store, run: Run, turn: int, entity: str, message: str | No
     start = {"entity": run.entity, "version": then.version}
     body = {"message": message}
     write = {"entity": entity, "op": "fork", "from": start, "kind": "forked", "fields": fields, "body": body}
+    with contextlib.suppress(ExpectationFailed):
+        await home.reassert(store, run)  # a peer may have deleted it
     try:
         await store.write_all([write, *_message(entity, message)])
     except ExpectationFailed:

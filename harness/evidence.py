@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from harness import entries, home
 from harness.checkpoints import Answer, Checkpoint, checkpoint_entity, judge_approval, judge_wait
 from harness.model import Json
-from harness.status import Run
+from harness.status import Run, read_run
 from harness.text import one_line
 from substrate import Conflict, ExpectationFailed, Forbidden, Invalid, NotFound, Observation, Page, Snapshot, Store
 
@@ -53,7 +53,7 @@ async def settle(store: Store, checkpoint: Checkpoint) -> Answer | None:
 
 async def standing(store: Store, run: Run) -> list[Checkpoint]:
     """The run's open checkpoints, other than those that were deleted."""
-    found = [await _checkpoint(store, checkpoint_entity(run.id, step)) for step in run.fields["checkpoints"]]
+    found = [await _checkpoint(store, checkpoint_entity(run.id, step)) for step in run.fields.get("checkpoints", ())]
     return [Checkpoint.of(each) for each in found if each]
 
 
@@ -107,8 +107,11 @@ async def _choose(store: Store, run: str, step: str | None) -> str:
             where = {"run": run, name: step, "condition": {"approval": True}}
             if found := (await store.list("checkpoint", where=where, prefix=f"{run}/", order="-$updated")).items:
                 return found[0].entity
+        if hidden := [each for each in await _unlisted(store, run) if step in (each.step, each.call)]:
+            return hidden[0].entity
         raise NotFound(f"The run {run} has no step {step!r:.80} to approve. `substrate run show` lists its steps.")
     waiting = [each for each in (await open_checkpoints(store, run, None, _PAGE)).items if each.is_approval]
+    waiting = waiting or await _unlisted(store, run)
     # Which steps are decided must not narrow this choice: a command sent twice would then decide a second step.
     if len(waiting) > 1:
         steps = ", ".join(f"{each.step} ({each.tool})" for each in waiting[:10])
@@ -119,6 +122,14 @@ async def _choose(store: Store, run: str, step: str | None) -> str:
     if last := (await store.list("checkpoint", where=where, prefix=f"{run}/", order="-$updated", limit=1)).items:
         return last[0].entity
     raise NotFound(f"No step of a run {run} awaits approval. `substrate run list --status waiting` shows which do.")
+
+
+async def _unlisted(store: Store, run: str) -> list[Checkpoint]:
+    """A peer's write can take an open approval out of the lists, but the run still names it."""
+    try:
+        return [each for each in await standing(store, await read_run(store, run)) if each.is_approval]
+    except (NotFound, Forbidden):
+        return []
 
 
 async def _decision(store: Store, checkpoint: Checkpoint) -> tuple[Observation | None, int]:

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+from contextlib import asynccontextmanager
 
+from consumers.worker import Worker
 from harness import ToolContext, tool
 from tests.harness.support import bodies
 from tests.support.waiting import until
@@ -57,3 +59,29 @@ async def errors(store, id="r"):
 
 def said(request):
     return json.dumps(request["messages"], ensure_ascii=False)
+
+
+async def carry(source, target):
+    """What sync does, one way."""
+    after, origin = 0, (await target.info()).origin
+    while (page := await source.replicas(after=after, skip_origin=origin)).items:
+        await target.accept(page.items)
+        after = page.next
+
+
+@asynccontextmanager
+async def working(runs):
+    stop = asyncio.Event()
+    task = asyncio.create_task(Worker(runs).run(stop))
+    try:
+        yield
+    finally:
+        stop.set()
+        await task
+
+
+async def reaches(runs, status, id="r"):
+    async def there():
+        return (run := await runs.get(id)).status == status and run
+
+    return await until(there)
