@@ -32,7 +32,7 @@ def problems(schema: Json, value: Any) -> list[tuple[str, str]]:
     try:
         return [(each.json_path, each.message) for each in islice(checker.iter_errors(value), _PROBLEMS_SHOWN)]
     except Unresolvable as error:
-        raise BrokenSchema(f"refers to {error.ref}, which is not part of it. Copy that into $defs.") from None
+        raise BrokenSchema(f"refers to {error.ref}, which is not part of the schema. Copy that into $defs.") from None
 
 
 def _dialect(schema: Json) -> Any:
