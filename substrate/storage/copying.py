@@ -8,7 +8,7 @@ import os
 import sqlite3
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import cache
 from hashlib import sha256
@@ -153,6 +153,8 @@ def _sum(table: Table, rows: list[Row]) -> int:
 class _Within:
     """One open transaction, seen as a database that can only be read."""
 
+    poll_seconds = 1.0
+
     def __init__(self, sql: Sql) -> None:
         self._sql, self._turn = sql, threading.Lock()
 
@@ -163,6 +165,9 @@ class _Within:
 
     def write(self) -> NoReturn:
         raise Conflict("The copy has no origin, so it is not a whole store.")
+
+    def watch(self, wake: Callable[[], None]) -> None:
+        """Nobody else appends to it."""
 
     def try_lock(self, name: str) -> None:
         return None

@@ -38,7 +38,8 @@ _FORMAT_1 = [
     "CREATE INDEX log_by_source ON log (forked_from) WHERE forked_from IS NOT NULL",
     "CREATE INDEX log_by_time ON log (type, observed_at, position)",
     "CREATE UNIQUE INDEX log_by_foreign_id ON log (foreign_id) WHERE foreign_id IS NOT NULL",
-    "CREATE UNIQUE INDEX log_by_key ON log (key_owner, idempotency_key) WHERE idempotency_key IS NOT NULL",
+    # The key comes first, or the planner may read all of an owner's keys to find a few.
+    "CREATE UNIQUE INDEX log_by_key ON log (idempotency_key, key_owner) WHERE idempotency_key IS NOT NULL",
     """CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql
         AS $$ BEGIN RAISE 'the log is append-only'; END $$""",
     """CREATE TRIGGER log_is_kept BEFORE DELETE OR TRUNCATE OR UPDATE OF position, header, chain ON log

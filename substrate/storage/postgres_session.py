@@ -93,7 +93,7 @@ class Session:
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> PGresult:
         text = _numbered(statement)
-        values = [each if each is None or type(each) is bytes else _as_text(each) for each in parameters]
+        values: list[Any] = [each if each is None or type(each) is bytes else _as_text(each) for each in parameters]
         formats = [int(type(each) is bytes) for each in parameters]
         if name := self._prepared(text):
             return self._checked(self._wire.exec_prepared(name, values, formats, 1))
