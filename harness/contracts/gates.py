@@ -94,7 +94,7 @@ def _schema(gate: Gate, scene: Scene) -> Verdict:
     except (ValueError, RecursionError) as error:
         raise Unfit(f"{subject} is not JSON: {error}.") from None
     try:
-        problems = schemas.problems(gate.schema, document)
+        problems = schemas.problems(dict(gate.schema), document)
     except schemas.BrokenSchema as error:
         return Verdict("broken", f"The schema {error}")
     if problems:
