@@ -3,13 +3,15 @@
 A fork copies no history. Its own versions start after the inherited ones, and that gap is read from its source.
 """
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from substrate.errors import Gone, NotFound
 from substrate.model import entries, states
-from substrate.model.header import read_header
-from substrate.model.limits import MAX_POSITION, PAGE_BYTES
-from substrate.model.merge import State
+from substrate.model.header import Header, Inherited, read_change, read_header
+from substrate.model.limits import MAX_PAGE, MAX_POSITION, PAGE_BYTES
+from substrate.model.merge import State, merge
 from substrate.model.records import Observation, Page, Snapshot
 from substrate.storage import log, snapshots
 from substrate.storage.database import Sql
@@ -21,6 +23,7 @@ class Place(NamedTuple):
     entity: str
     version: int
     reach: int
+    within: Inherited | None = None  # set if only some of that entity's earlier observations count
 
 
 def unknown(entity: str) -> NotFound:
@@ -65,7 +68,13 @@ def past(
         return entity, latest
     if not (place := locate(sql, entity, version)):
         raise NotFound(f"{entity} has no version {version}. Its latest is {latest.version}.", entity=entity)
-    return place.entity, snapshots.at_version(sql, place.entity, place.version)
+    if place.within is None:
+        return place.entity, snapshots.at_version(sql, place.entity, place.version)
+    state = State()
+    for entry in log.of_entity(sql, place.entity, 0, place.version):
+        if _is_within(header := read_header(entry.header), place.within):
+            state, _ = merge(state, header, read_change(entry.change))
+    return place.entity, state
 
 
 def page(sql: Sql, entity: str, after: int, limit: int) -> Page[Observation]:
@@ -98,15 +107,50 @@ def locate(sql: Sql, entity: str, version: int) -> Place | None:
             break
         reach = min(reach, row[0] - version)
         entity, version = inherits.entity, version - (row[0] - 1 - inherits.count)
+        if not _is_prefix(sql, inherits):
+            places = islice(_walk(sql, entity, inherits), version - 1, version - 1 + min(reach, MAX_PAGE))
+            if not (first := next(places, None)):
+                break
+            run = 1
+            while next(places, None) == first._replace(version=first.version + run):
+                run += 1
+            return first._replace(reach=run)
     return None
 
 
+def _is_prefix(sql: Sql, inherits: Inherited) -> bool:
+    """Whether the inherited observations are the source's first ones here. Peers get them in different orders."""
+    origins = snapshots.load(sql, [inherits.entity])[inherits.entity].frontier.keys()
+    if len(origins) == 1 and origins == inherits.frontier.keys():
+        return True
+    return snapshots.at_version(sql, inherits.entity, inherits.count).frontier == inherits.frontier
+
+
+def _is_within(header: Header, inherits: Inherited | None) -> bool:
+    return inherits is None or header.seq <= inherits.frontier.get(header.origin, 0)
+
+
+def _walk(sql: Sql, entity: str, within: Inherited | None, through: tuple[int, ...] = ()) -> Iterator[Place]:
+    """A history in this instance's order, by reading all of it. `through` keeps forged forks from making a circle."""
+    for entry in log.of_entity(sql, entity):
+        header = read_header(entry.header)
+        if _is_within(header, within) and entry.position not in through:
+            if inherits := header.inherits:
+                yield from _walk(sql, inherits.entity, inherits, (*through, entry.position))
+            yield Place(entity, entry.version, 1, within)
+
+
 def _version_of(sql: Sql, entity: str, observation: str) -> int:
-    entry = log.by_id(sql, observation)
-    place = entry and locate(sql, entity, entry.version)
-    if not entry or not place or (place.entity, place.version) != (entry.entity, entry.version):
-        raise NotFound(f"The history of {entity} has no observation {observation}. Take an id from it.", entity=entity)
-    return entry.version
+    if entry := log.by_id(sql, observation):
+        wanted = entry.entity, entry.version
+        if (place := locate(sql, entity, entry.version)) and place[:2] == wanted:
+            return entry.version
+        # A fork from a peer may hold it at another version than its source does here.
+        if len(current(sql, entity).frontier) > 1 or len(current(sql, entry.entity).frontier) > 1:
+            for version, place in enumerate(_walk(sql, entity, None), 1):
+                if place[:2] == wanted:
+                    return version
+    raise NotFound(f"The history of {entity} has no observation {observation}. Take an id from it.", entity=entity)
 
 
 def _version_at(sql: Sql, entity: str, at_ms: int) -> int:

@@ -12,7 +12,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 from substrate import Conflict, NotFound
-from substrate.errors import MissingPredecessor
+from substrate.errors import MissingPredecessor, PayloadMissing
 from substrate.storage import history, log, snapshots
 from tests.peers.simulated_checks import DELETED, UNSET, Note, check
 from tests.peers.simulated_peer import Peer
@@ -181,6 +181,11 @@ class World:
         self.seen["reordered"] += not in_order
         try:
             parcel.target.accept(parcel.items, self.now_ms)
+        except PayloadMissing:
+            # Only a batch that left out the target's own erase, which a restore has since lost, may lack one.
+            if parcel.key[1] == parcel.target.origin:
+                raise
+            return
         except MissingPredecessor:
             if in_order:
                 raise
