@@ -82,7 +82,14 @@ def page(sql: Sql, entity: str, after: int, limit: int) -> Page[Observation]:
     latest = state.version
     items: list[Observation] = []
     room = PAGE_BYTES
-    while after < latest and len(items) < limit and room > 0 and (place := locate(sql, entity, after + 1)):
+    while after < latest and len(items) < limit and room > 0:
+        if not (place := locate(sql, entity, after + 1)):
+            # A peer's fork may inherit what never arrived here. Its own observations still follow.
+            own = sql.all("SELECT min(version) FROM log WHERE entity = ? AND version > ?", entity, after + 1)[0][0]
+            if own is None:
+                break
+            after = own - 1
+            continue
         end = place.version + min(place.reach, limit - len(items))
         clauses = "entity = ? AND version >= ? AND version < ? ORDER BY version"
         found = log.page(sql, clauses, place.entity, place.version, end, bodies=True, room=room)
