@@ -3,6 +3,7 @@
 from substrate.blocking import SyncStore, connect_sync
 from substrate.connection import connect
 from substrate.errors import (
+    BadSignature,
     Conflict,
     CursorAhead,
     EntityDeleted,
@@ -11,25 +12,34 @@ from substrate.errors import (
     FieldPinned,
     Forbidden,
     Gone,
+    IdCollision,
     IdempotencyConflict,
     Incompatible,
     Invalid,
+    MalformedObservation,
+    MissingPredecessor,
     NotFound,
+    PayloadChanged,
+    PayloadMissing,
     RateLimited,
     SubstrateError,
     TooLarge,
     Unauthorized,
     Unavailable,
+    UnknownFormat,
     Unreadable,
 )
 from substrate.model.events import Event
 from substrate.model.limits import StoreLimits
 from substrate.model.principals import Policy, Principal
 from substrate.model.records import Head, Info, Observation, Page, Receipt, Snapshot
+from substrate.model.replicas import Accepted, Replica, ReplicaPage
 from substrate.model.subscriptions import Subscription
 from substrate.store import Store
 
 __all__ = [
+    "Accepted",
+    "BadSignature",
     "Conflict",
     "CursorAhead",
     "EntityDeleted",
@@ -40,17 +50,24 @@ __all__ = [
     "Forbidden",
     "Gone",
     "Head",
+    "IdCollision",
     "IdempotencyConflict",
     "Incompatible",
     "Info",
     "Invalid",
+    "MalformedObservation",
+    "MissingPredecessor",
     "NotFound",
     "Observation",
     "Page",
+    "PayloadChanged",
+    "PayloadMissing",
     "Policy",
     "Principal",
     "RateLimited",
     "Receipt",
+    "Replica",
+    "ReplicaPage",
     "Snapshot",
     "Store",
     "StoreLimits",
@@ -60,6 +77,7 @@ __all__ = [
     "TooLarge",
     "Unauthorized",
     "Unavailable",
+    "UnknownFormat",
     "Unreadable",
     "connect",
     "connect_sync",

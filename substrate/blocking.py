@@ -140,6 +140,8 @@ class SyncStore:
     set_policy = _blocking(Store.set_policy)
     policies = _blocking(Store.policies)
     stream_token = _blocking(Store.stream_token)
+    replicas = _blocking(Store.replicas)
+    accept = _blocking(Store.accept)
     verify = _blocking(Store.verify)
     rebuild = _blocking(Store.rebuild)
 

@@ -120,6 +120,18 @@ class CursorAhead(Conflict):
     code = "cursor_ahead"
 
 
+class IdCollision(Conflict):
+    """Two stores wrote different observations under one origin, so one of them is a copied file."""
+
+    code = "id_collision"
+
+
+class MissingPredecessor(Conflict):
+    """A replicated observation came before one that it follows. Sent again after that one, it is accepted."""
+
+    code = "missing_predecessor"
+
+
 class TooLarge(SubstrateError):
     """Something is past one of the store's limits."""
 
@@ -130,6 +142,36 @@ class Invalid(SubstrateError):
     """A name, key or value is not allowed."""
 
     code, status = "invalid", 422
+
+
+class BadSignature(Invalid):
+    """A replicated observation lacks its origin's signature, or its signed writer's."""
+
+    code = "bad_signature"
+
+
+class PayloadChanged(Invalid):
+    """A replicated observation's payload does not match its digest."""
+
+    code = "payload_changed"
+
+
+class PayloadMissing(Invalid):
+    """A replicated observation has no payload, and no erase accounts for that."""
+
+    code = "payload_missing"
+
+
+class UnknownFormat(Invalid):
+    """A replicated observation is in a format that this version does not know."""
+
+    code = "unknown_format"
+
+
+class MalformedObservation(Invalid):
+    """A replicated observation breaks the rules of its format."""
+
+    code = "malformed_observation"
 
 
 class RateLimited(SubstrateError):

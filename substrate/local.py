@@ -51,6 +51,7 @@ from substrate.model.records import (
     Verification,
     Writer,
 )
+from substrate.model.replicas import Accepted, ReplicaLike, ReplicaPage, check_scope
 from substrate.model.subscriptions import Delivery, NewSubscription, Subscription
 from substrate.model.writes import WriteLike, check_writes
 from substrate.signals.feed import Feed
@@ -63,6 +64,7 @@ from substrate.storage import (
     listing,
     log,
     origins,
+    replication,
     search,
     subscriptions,
     timeline,
@@ -161,10 +163,11 @@ class LocalStore(Store):
         where: Fields | None = None,
         order: str | None = None,
         prefix: str | None = None,
+        conflicts: bool = False,
         after: str | None = None,
         limit: int = DEFAULT_PAGE,
     ) -> Page[Snapshot]:
-        query, limit = Query.of(type, where, order, prefix, after), check_limit(limit)
+        query, limit = Query.of(type, where, order, prefix, after, conflicts), check_limit(limit)
         return await self._read(lambda sql, sees: listing.page(sql, query, limit, sees))
 
     async def history(self, entity: str, *, after: int = 0, limit: int = DEFAULT_PAGE) -> Page[Observation]:
@@ -331,6 +334,20 @@ class LocalStore(Store):
         token, expires = credentials.new_token(), now_ms() + 1000 * NewStreamToken.of({"seconds": seconds}).seconds
         await self._write(lambda sql, _: credentials.add_for_stream(sql, token, self._owner, expires, now_ms()))
         return StreamToken(token=token, expires_at=times.from_ms(expires))
+
+    async def replicas(
+        self,
+        *,
+        after: int = 0,
+        types: Sequence[str] | None = None,
+        skip_origin: str | None = None,
+        limit: int = DEFAULT_PAGE,
+    ) -> ReplicaPage:
+        wanted = replication.Wanted(check_scope(types, skip_origin), skip_origin, check_limit(limit))
+        return await replication.page(self.engine, wanted, check_number("after", after), self._look)
+
+    async def accept(self, items: Sequence[ReplicaLike]) -> Accepted:
+        return await replication.accept(self.engine, self._writer, items)
 
     async def verify(self, head: Head | None = None) -> Verification:
         return await verification.verify(self.engine, SavedHead.of({"head": head}).head)

@@ -23,6 +23,7 @@ from substrate.model.records import (
     Snapshot,
     Verification,
 )
+from substrate.model.replicas import Accepted, ReplicaLike, ReplicaPage
 from substrate.model.subscriptions import Delivery, Subscription
 from substrate.model.writes import WriteLike
 
@@ -141,13 +142,15 @@ class Store(ABC):
         where: Fields | None = None,
         order: str | None = None,
         prefix: str | None = None,
+        conflicts: bool = False,
         after: str | None = None,
         limit: int = DEFAULT_PAGE,
     ) -> Page[Snapshot]:
         """Snapshots that are not deleted, by name unless ordered.
 
         `where` maps fields to values, or to `$eq`, `$ne`, `$gt`, `$gte`, `$lt`, `$lte`, `$in` and `$nin`. `order` is a
-        field or `$updated`, with `-` before it to descend. `prefix` is how the ids of `type` must begin.
+        field or `$updated`, with `-` before it to descend. `prefix` is how the ids of `type` must begin. `conflicts`
+        keeps only those with a conflict, a deleted one too if the conflict is over its deletion.
         """
 
     @abstractmethod
@@ -297,6 +300,26 @@ class Store(ABC):
     @abstractmethod
     async def stream_token(self, seconds: int = STREAM_TOKEN_SECONDS) -> StreamToken:
         """A token that reads this caller's events for a short while, and that a browser may pass in a query."""
+
+    # Replication
+
+    @abstractmethod
+    async def replicas(
+        self,
+        *,
+        after: int = 0,
+        types: Sequence[str] | None = None,
+        skip_origin: str | None = None,
+        limit: int = DEFAULT_PAGE,
+    ) -> ReplicaPage:
+        """The observations after a position, signed for another instance to `accept`. Empty means caught up.
+
+        `skip_origin` leaves out what that instance wrote itself. An erased observation brings its erase along.
+        """
+
+    @abstractmethod
+    async def accept(self, items: Sequence[ReplicaLike]) -> Accepted:
+        """Verify and store the items of another instance's page, whole or not at all. Duplicates fall away."""
 
     # Checking
 

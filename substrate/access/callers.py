@@ -23,7 +23,7 @@ from substrate.storage.engine import now_ms
 States = Callable[[str], State]
 
 NEEDS_TOKEN = "This needs a token. Send the header Authorization: Bearer <token>, or set SUBSTRATE_TOKEN."
-_ADMIN_OPS = ("correct", "unpin", "erase")
+ADMIN_OPS = ("correct", "unpin", "erase")
 
 
 class Sight(NamedTuple):
@@ -50,7 +50,8 @@ class Member(Caller):
 
     def __init__(self, principal: Principal, tier: Tier = "token") -> None:
         self.principal, self.writer = principal, Writer(id=principal.id, tier=tier)
-        self.read, self.write, self.admin = Grant(principal.read), Grant(principal.write), Grant(principal.admin)
+        self.write, self.admin, self.sync = Grant(principal.write), Grant(principal.admin), Grant(principal.sync)
+        self.read = Grant([*principal.read, *principal.sync])  # a peer gets it all anyway, and is woken by its events
         self._entity = f"{registry.PRINCIPALS}/{principal.id}"
         self._expires_ms = None if principal.expires_at is None else times.to_ms(principal.expires_at)
 
@@ -70,7 +71,7 @@ class Member(Caller):
     def check_write(self, states: States, write: Write) -> None:
         self.check_alive(states)
         entity = write.entity
-        grant, name = (self.admin, "admin") if write.op in _ADMIN_OPS else (self.write, "write")
+        grant, name = (self.admin, "admin") if write.op in ADMIN_OPS else (self.write, "write")
         if not grant.covers(entity):
             raise self.refusal(f"{write.op} {entity}", f"Ask the operator for a principal with {name} on it.")
         if write.expect and (write.expect.fields or write.expect.version) and not self.read.covers(entity):

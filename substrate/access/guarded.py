@@ -9,11 +9,12 @@ import abc
 import builtins
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import httpx
 
-from substrate.access import events, writing
+from substrate.access import events, syncing, writing
 from substrate.access.callers import Caller, Guest, Member, Sight
 from substrate.access.rates import RateLimit
 from substrate.local import LocalStore
@@ -21,10 +22,11 @@ from substrate.model import names
 from substrate.model.events import Event, EventPage, Scope
 from substrate.model.limits import DEFAULT_PAGE, MAX_PAGE, MAX_WAIT_SECONDS, check_limit, check_number, check_wait
 from substrate.model.records import Info, Observation, Page, Receipt
+from substrate.model.replicas import Accepted, ReplicaLike, ReplicaPage
 from substrate.model.subscriptions import NewSubscription, Subscription
 from substrate.model.writes import WriteLike
 from substrate.signals.addresses import AddressGuard
-from substrate.storage import history, subscriptions
+from substrate.storage import history, replication, subscriptions
 from substrate.storage.database import Sql
 from substrate.store import Store
 
@@ -155,6 +157,17 @@ class GuardedStore(Store):
         subscriptions.check_url(new.url)
         await self._shared.addresses.pin(httpx.URL(new.url).raw_host.decode())
         return await self._viewing(Scope.of(new.types, new.entity)).subscribe(url, **options)
+
+    async def replicas(self, *, types: Sequence[str] | None = None, **options: Any) -> ReplicaPage:
+        await self.check()
+        member = syncing.peer(self.caller, Scope.of(types, None).types)
+        view = self._store.acting_as(member.writer, partial(syncing.outgoing, member))
+        return await view.replicas(types=types, **options)
+
+    async def accept(self, items: Sequence[ReplicaLike]) -> Accepted:
+        await self.check()
+        member = syncing.peer(self.caller)
+        return await replication.accept(self._store.engine, member.writer, items, partial(syncing.incoming, member))
 
     cursor = _of_its_own("cursor")
     save_cursor = _of_its_own("save_cursor")

@@ -60,6 +60,7 @@ async def get(store: Store, entity: str, provenance: bool, as_json: bool, **past
 @click.option("--where", multiple=True, metavar="CONDITION", help="KEY=VALUE; also != < <= > >=, or a JSON object.")
 @click.option("--order", metavar="KEY", help="A field or $updated; - before it descends. Default: by name.")
 @click.option("--prefix", help="Only ids of TYPE that begin with this.")
+@click.option("--conflicts", is_flag=True, help="Only those in which a write lost to a concurrent one.")
 @kit.limit_option
 @kit.json_option
 @kit.with_store()

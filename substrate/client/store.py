@@ -46,6 +46,7 @@ from substrate.model.principals import (
 )
 from substrate.model.query import Query
 from substrate.model.records import Cursor, Head, Info, Observation, Page, Rebuild, Receipt, Snapshot, Verification
+from substrate.model.replicas import Accepted, Offered, ReplicaLike, ReplicaPage, check_scope
 from substrate.model.subscriptions import Delivery, NewSubscription, Subscription
 from substrate.model.writes import WriteLike, check_guest_writes
 from substrate.store import Fields, Store
@@ -131,10 +132,11 @@ class HttpStore(Store):
         where: Fields | None = None,
         order: str | None = None,
         prefix: str | None = None,
+        conflicts: bool = False,
         after: str | None = None,
         limit: int = DEFAULT_PAGE,
     ) -> Page[Snapshot]:
-        Query.of(type, where, order, prefix, None)  # a URL would turn a wrong type into text
+        Query.of(type, where, order, prefix, None, conflicts)  # a URL would turn a wrong type into text
         return await self._get(
             Page[Snapshot],
             "/v1/entities",
@@ -142,6 +144,7 @@ class HttpStore(Store):
             where=None if where is None else jsontext.encode(dict(where)).decode(),
             order=order,
             prefix=prefix,
+            conflicts=conflicts or None,
             after=after,
             limit=check_limit(limit),
         )
@@ -327,6 +330,23 @@ class HttpStore(Store):
     async def stream_token(self, seconds: int = STREAM_TOKEN_SECONDS) -> StreamToken:
         body = jsontext.encode(NewStreamToken.of({"seconds": seconds}))
         return await self._ask(StreamToken, Request("POST", "/v1/stream-tokens", body=body))
+
+    async def replicas(
+        self,
+        *,
+        after: int = 0,
+        types: Sequence[str] | None = None,
+        skip_origin: str | None = None,
+        limit: int = DEFAULT_PAGE,
+    ) -> ReplicaPage:
+        query = {"after": check_number("after", after), "type": check_scope(types, skip_origin)}
+        return await self._get(
+            ReplicaPage, "/v1/replication", **query, skip_origin=skip_origin, limit=check_limit(limit)
+        )
+
+    async def accept(self, items: Sequence[ReplicaLike]) -> Accepted:
+        body = jsontext.encode(Offered.of({"items": items}))
+        return await self._ask(Accepted, Request("POST", "/v1/replication", body=body))
 
     async def verify(self, head: Head | None = None) -> Verification:
         body = jsontext.encode(SavedHead.of({"head": head}))

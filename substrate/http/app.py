@@ -14,6 +14,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from substrate.access import syncing
 from substrate.access.callers import Guest
 from substrate.access.gate import Gate
 from substrate.access.guarded import GuardedStore
@@ -24,10 +25,11 @@ from substrate.http.inputs import header, read_body, read_json, replaying
 from substrate.http.metrics import Metrics
 from substrate.http.replies import MethodNotAllowed, Reply, UnknownRoute, problem
 from substrate.http.route import Call, Route
-from substrate.http.routes import ROUTES, write
+from substrate.http.routes import ROUTES, accept_replicas, write
 from substrate.http.sse import EVENT_STREAM, EventStream
 from substrate.http.waits import Waits
 from substrate.local import LocalStore
+from substrate.model import replicas
 from substrate.store import Store
 
 GUEST_REQUEST_BYTES = 2**20
@@ -107,6 +109,10 @@ class Api:
             most_bytes = self._store.limits.request_bytes
             if isinstance(store, GuardedStore) and isinstance(store.caller, Guest):
                 most_bytes = min(most_bytes, GUEST_REQUEST_BYTES)
+            elif route.handler is accept_replicas and (
+                not isinstance(store, GuardedStore) or syncing.is_peer(store.caller)
+            ):
+                most_bytes = replicas.request_bytes(self._store.limits)
             body = await read_json(scope, receive, most_bytes, route.body_optional)
         return Call(store, scope["path_params"], query, body, scope, receive, self.waits, self._metrics)
 

@@ -77,6 +77,7 @@ class ListQuery(PageQuery):
         None, description='Field values, or operators such as `{"$gt": 3}` and `{"$in": []}`.'
     )
     order: str | None = Field(None, description="A field or `$updated`, with `-` before it to descend.")
+    conflicts: bool = Field(False, description="Only those in which a write lost to a concurrent one.")
 
 
 class HistoryQuery(Query):
@@ -111,6 +112,13 @@ class EventsQuery(ScopeQuery):
 
 class StreamQuery(ScopeQuery):
     after: Position | None = Field(None, description="Start after this position. `Last-Event-ID` wins. Default: now.")
+
+
+class ReplicationQuery(Query):
+    after: Position = Field(0, description="Start after this position.")
+    types: list[str] = Field(default_factory=list, alias="type", description="Only these types. May be repeated.")
+    skip_origin: str | None = Field(None, description="Leave out what this origin wrote.")
+    limit: Limit = DEFAULT_PAGE
 
 
 class NewPosition(Input):

@@ -31,6 +31,7 @@ from substrate.model.records import (
     Snapshot,
     Verification,
 )
+from substrate.model.replicas import Accepted, Offered, ReplicaPage
 from substrate.model.subscriptions import Delivery, NewSubscription, Subscription
 from substrate.model.writes import Write
 
@@ -187,6 +188,16 @@ async def create_stream_token(call: Call) -> StreamToken:
     return await call.store.stream_token(NewStreamToken.of(call.body).seconds)
 
 
+async def list_replicas(call: Call) -> ReplicaPage:
+    """The observations after a position, each signed by its origin, for another instance."""
+    return await call.store.replicas(**call.query)
+
+
+async def accept_replicas(call: Call) -> Accepted:
+    """Verify and store observations from another instance, whole or not at all."""
+    return await call.store.accept(Offered.of(call.body).items)
+
+
 async def verify(call: Call) -> Verification:
     """Check the whole log and the snapshots. Damage is a 200 with `ok` false."""
     return await call.store.verify(SavedHead.of(call.body).head)
@@ -250,6 +261,8 @@ ROUTES = (
         body_optional=True,
         statuses=(201,),
     ),
+    Route("GET", "/v1/replication", list_replicas, ReplicaPage, inputs.ReplicationQuery),
+    Route("POST", "/v1/replication", accept_replicas, Accepted, body=Offered),
     Route("POST", "/v1/verify", verify, Verification, body=SavedHead, body_optional=True),
     Route("POST", "/v1/rebuild", rebuild, Rebuild),
     Route("POST", "/mcp", mcp, dict[str, Any], body=dict[str, Any]),

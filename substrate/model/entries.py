@@ -1,12 +1,12 @@
 """One row of the log, and the receipt, observation and event that are rendered from it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from substrate.model import jsontext, times
 from substrate.model.events import Event, EventData
 from substrate.model.header import Change, Header, observation_hash, read_change, read_header
 from substrate.model.limits import EVENT_FIELDS_BYTES
-from substrate.model.merge import assignments
+from substrate.model.merge import State, assignments
 from substrate.model.names import type_of
 from substrate.model.records import Observation, Receipt, Writer
 
@@ -40,9 +40,10 @@ class Entry(NamedTuple):
     # Known to this instance only.
     key_owner: str | None
     idempotency_key: str | None
-    changed: bytes
+    changed: bytes  # as `pack_changed` gives it
     chain: bytes
     # The observation itself.
+    seal: bytes | None  # if it came from a peer: its origin's public key and signature
     header: bytes
     salt: bytes | None
     change: bytes | None
@@ -62,13 +63,31 @@ def indexed(header: Header, change: Change) -> tuple[str, str, str | None, str |
     return entity, type_of(entity), source, target, target_type, header.recorded_at, observed_at
 
 
+def pack_changed(header: Header, after: State, changed: list[str]) -> bytes:
+    """The names of the changed fields.
+
+    A write from a peer can displace the winner and yet lose to an older write. The field's new value is then not in
+    its payload, so it is kept here for the event: `[name, value]`, or `[name]` if the field is now absent.
+    """
+    packed: list[Any] = []
+    for name in changed:
+        winner = after.registers[name].winner
+        own = winner.observation == header.id
+        packed.append(name if own else [name, winner.value] if winner.present else [name])
+    return jsontext.encode(packed)
+
+
+def _names(changed: list[Any]) -> list[str]:
+    return [each[0] if isinstance(each, list) else each for each in changed]
+
+
 def receipt(entry: Entry, header: Header, *, replayed: bool) -> Receipt:
     return Receipt(
         id=header.id,
         entity=entry.entity,
         position=entry.position,
         version=entry.version,
-        changed=jsontext.decode(entry.changed),
+        changed=_names(jsontext.decode(entry.changed)),
         shadowed=header.shadowed,
         replayed=replayed,
     )
@@ -88,7 +107,7 @@ def observation(entry: Entry) -> Observation:
         fields={**change.get("copied", {}), **change.get("fields", {})},
         unset=change.get("unset", []),
         body=jsontext.decode(entry.body) if entry.body else None,
-        changed=jsontext.decode(entry.changed),
+        changed=_names(jsontext.decode(entry.changed)),
         shadowed=header.shadowed,
         source={"entity": inherits.entity, "version": inherits.count} if inherits else None,
         link=change.get("link"),
@@ -106,8 +125,14 @@ def observation(entry: Entry) -> Observation:
 def event(entry: Entry) -> Event:
     header, change, changed = read_header(entry.header), read_change(entry.change), jsontext.decode(entry.changed)
     written = {name: value for name, present, value in assignments(header, change) if present}
-    fields = {name: written[name] for name in changed if name in written}
-    truncated = len(entry.change or b"") > EVENT_FIELDS_BYTES and len(jsontext.encode(fields)) > EVENT_FIELDS_BYTES
+    fields = {}
+    for each in changed:
+        if isinstance(each, list):
+            fields.update([each] if len(each) == 2 else [])
+        elif each in written:
+            fields[each] = written[each]
+    most = len(entry.change or b"") + len(entry.changed)
+    truncated = most > EVENT_FIELDS_BYTES and len(jsontext.encode(fields)) > EVENT_FIELDS_BYTES
     happened = "created" if entry.version == 1 and header.op == "observe" else _EVENT_TYPES[header.op]
     return Event(
         id=header.id,
@@ -123,7 +148,7 @@ def event(entry: Entry) -> Event:
             version=entry.version,
             op=header.op,
             kind=header.kind,
-            changed=changed,
+            changed=_names(changed),
             fields=None if truncated else fields,
             truncated=truncated,
             link=change.get("link"),

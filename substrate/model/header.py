@@ -42,6 +42,7 @@ class Header(BaseModel):
     kind: str | None = None
     observed_at: int | None = None
     caused_by: str | None = None
+    previous: int = 0  # the seq of its origin's last observation of this entity
     frontier: dict[str, int] = Field(default_factory=dict)
     shadowed: list[str] = Field(default_factory=list)
     inherits: Inherited | None = None

@@ -10,7 +10,7 @@ PAGE_BYTES = 8 * 2**20  # a page ends early once its items pass this
 EVENT_FIELDS_BYTES = 16 * 2**10
 MAX_POSITION = 2**63 - 1
 MAX_WAIT_SECONDS = 60
-_MAX_DEPTH = 180  # the JSON reader stops at 200, and replies wrap payloads in a few levels
+MAX_DEPTH = 180  # the JSON reader stops at 200, and replies wrap payloads in a few levels
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,11 @@ class StoreLimits:
         for name, value in vars(self).items():
             if value < 1:
                 raise Invalid(f"The limit {name} is {value}. Set it to 1 or more.")
-        if self.depth > _MAX_DEPTH:
-            raise Invalid(f"The limit depth is {self.depth}. Set it to {_MAX_DEPTH} or less.")
+        if self.depth > MAX_DEPTH:
+            raise Invalid(f"The limit depth is {self.depth}. Set it to {MAX_DEPTH} or less.")
+
+
+UNLIMITED = StoreLimits(request_bytes=MAX_POSITION, snapshot_bytes=MAX_POSITION)
 
 
 def check_number(name: str, value: int, least: int = 0, most: int = MAX_POSITION) -> int:

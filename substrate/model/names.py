@@ -45,6 +45,12 @@ def label(text: str, what: str) -> str:
     return text
 
 
+def origin(text: str) -> str:
+    if not isinstance(text, str) or not _OBSERVATION_ID.fullmatch(f"{text}-1"):
+        raise Invalid(f"{text!r:.80} is not an origin. Give the 32 hexadecimal digits from a store's info.")
+    return text
+
+
 def split_observation_id(text: str) -> tuple[str, int]:
     """An observation's origin, and its position there."""
     if not isinstance(text, str) or not (match := _OBSERVATION_ID.fullmatch(text)):

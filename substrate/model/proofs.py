@@ -16,13 +16,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from substrate.errors import Invalid, SubstrateError, TooLarge
 from substrate.model import admission, jsontext, names, times
 from substrate.model.header import Header, Payload, read_change
-from substrate.model.limits import MAX_POSITION, StoreLimits
+from substrate.model.limits import UNLIMITED
 from substrate.model.writes import Write
 
 WRITE_PATH = "/v1/observations"
 MAX_KEPT_BYTES = 32 * 2**20
 
-_NO_LIMITS = StoreLimits(request_bytes=MAX_POSITION, snapshot_bytes=MAX_POSITION)
 _DIGEST = re.compile(r'"content-digest"(;|$)')
 
 
@@ -104,7 +103,7 @@ def _asked_for(write: Write, header: Header, payload: Payload) -> bool:
     stated = write.entity, write.op, write.kind, observed_at, write.caused_by
     if stated != (header.entity, header.op, header.kind, header.observed_at, header.caused_by):
         return False
-    (draft,) = admission.draft([write], _NO_LIMITS)
+    (draft,) = admission.draft([write], UNLIMITED)
     change = read_change(payload.change)
     if write.op in ("unpin", "fork"):
         change.pop("copied", None)  # taken from a snapshot by the store

@@ -59,11 +59,20 @@ class Query:
     order: str | None
     descending: bool
     after: SortKey | None
+    conflicts: bool
 
     @classmethod
     def of(
-        cls, type: str | None, where: Mapping[str, Any] | None, order: str | None, prefix: str | None, after: str | None
+        cls,
+        type: str | None,
+        where: Mapping[str, Any] | None,
+        order: str | None,
+        prefix: str | None,
+        after: str | None,
+        conflicts: bool = False,
     ) -> Self:
+        if not isinstance(conflicts, bool):
+            raise Invalid(f"conflicts is {conflicts!r:.40}. Give True or False.")
         type = None if type is None else names.type_name(type)
         if prefix and not type:
             raise Invalid("A prefix narrows the ids of one type. Give the type too.")
@@ -72,7 +81,7 @@ class Query:
         if field == "":
             raise Invalid(f"order names no field. Give one, such as -priority, or {UPDATED}.")
         key = None if after is None else _read_cursor(after, field)
-        return cls(type, start, _conditions(where), field, field != order, key)
+        return cls(type, start, _conditions(where), field, field != order, key, conflicts)
 
     def matches(self, fields: Mapping[str, Any]) -> bool:
         return all(_OPERATORS[each.operator](fields.get(each.field), each.operand) for each in self.conditions)

@@ -6,17 +6,24 @@ from substrate.model import jsontext, times
 from substrate.model.merge import Assignment, Register, State
 from substrate.model.records import LostWrite, Snapshot
 
+DELETED = "$deleted"  # the name under which a conflict over the deleted flag is shown
+_CONFLICTED = "conflicted"
+CONFLICT_MARK = jsontext.encode([_CONFLICTED])[1:]  # how a packed state ends if it has a conflict to settle
+
 
 def pack(state: State) -> bytes:
     """All of the state but the winning values, which are stored beside it as `encoded_fields`."""
     registers = {name: _pack(register) for name, register in state.registers.items()}
     deletion = state.deletion and _pack(state.deletion)
-    return jsontext.encode([state.version, state.updated_at, state.frontier, registers, deletion, state.erased])
+    packed = [state.version, state.updated_at, state.frontier, registers, deletion, state.erased]
+    if len(state.frontier) > 1 and (conflicts := _conflicts(state)) and (not state.deleted or DELETED in conflicts):
+        packed.append(_CONFLICTED)
+    return jsontext.encode(packed)
 
 
 def unpack(encoded_fields: bytes, packed: bytes) -> State:
     fields = jsontext.decode(encoded_fields)
-    version, updated_at, frontier, registers, deletion, erased = jsontext.decode(packed)
+    version, updated_at, frontier, registers, deletion, erased = jsontext.decode(packed)[:6]
     return State(
         version,
         updated_at,
@@ -44,14 +51,22 @@ def snapshot(entity: str, state: State) -> Snapshot:
         fields=state.fields,
         provenance={name: registers[name].winner.observation for name in state.fields},
         pinned=sorted(name for name in registers if state.is_pinned(name)),
-        conflicts={
-            name: [_lost(write) for write in register.survivors[1:]]
-            for name, register in registers.items()
-            if len(register.survivors) > 1
-        },
+        conflicts=_conflicts(state),
         deleted=state.deleted,
         updated_at=times.from_ms(state.updated_at),
     )
+
+
+def _conflicts(state: State) -> dict[str, list[LostWrite]]:
+    found = {
+        name: [_lost(write) for write in register.survivors[1:]]
+        for name, register in state.registers.items()
+        if len(register.survivors) > 1
+    }
+    for write in state.deletion.survivors if state.deletion else ():
+        if write.present != state.deleted:
+            found.setdefault(DELETED, []).append(LostWrite(observation=write.observation, value=write.present))
+    return found
 
 
 def _lost(write: Assignment) -> LostWrite:

@@ -30,8 +30,9 @@ from substrate.model.header import (
 from substrate.model.limits import StoreLimits
 from substrate.model.merge import State, merge
 from substrate.model.records import Receipt, Writer
+from substrate.model.replicas import Arrival
 from substrate.model.writes import ForkSource, Write, locate
-from substrate.storage import erasure, history, links, log, snapshots
+from substrate.storage import arrivals, erasure, history, links, log, snapshots
 from substrate.storage.database import Sql, chunks, marks, savepoint
 from substrate.storage.origins import Origin
 
@@ -45,10 +46,14 @@ class Append(NamedTuple):
     key_owner: str | None = None  # whose idempotency keys these are, if not the writer's
     guard: Callable[[Batch, Write], None] | None = None  # may refuse each write, a cascaded one too
     then: Callable[[Sql, list[Receipt]], None] | None = None  # shares the transaction, and may still refuse
+    arrivals: Sequence[Arrival] = ()  # observations from a peer; only the new ones get a receipt
+    allow: Callable[[Batch, Arrival], None] | None = None  # may refuse each new one
 
     @property
     def erases(self) -> bool:
-        return any(draft.write.op == "erase" for draft in self.drafts)
+        return any(draft.write.op == "erase" for draft in self.drafts) or any(
+            arrival.header.op == "erase" for arrival in self.arrivals
+        )
 
 
 class _Staged(NamedTuple):
@@ -63,7 +68,9 @@ class Batch:
         last = sql.one("SELECT position, chain FROM log ORDER BY position DESC LIMIT 1")
         self._position, self._chain = last or (0, CHAIN_START)
         entities = {draft.write.entity for request in requests for draft in request.drafts}
-        self._states = snapshots.load(sql, [*entities, *{_policy_of(entity) for entity in entities}])
+        entities |= {_policy_of(entity) for entity in entities}
+        entities.update(arrival.header.entity for request in requests for arrival in request.arrivals)
+        self._states = snapshots.load(sql, list(entities))
         self._keys = _used_keys(sql, requests)
         self._pending: list[_Staged] = []
 
@@ -82,6 +89,9 @@ class Batch:
                     receipts.append(self._append(request, draft))
                 except SubstrateError as error:
                     raise locate(error, index, len(request.drafts)) from None
+            if request.arrivals:
+                for arrival in arrivals.new(self.sql, request.arrivals, self.state):
+                    receipts.append(self._receive(request, arrival))
             if request.then:
                 request.then(self.sql, receipts)
         return receipts
@@ -99,7 +109,7 @@ class Batch:
                 links.record(self.sql, read_header(entry.header), read_change(entry.change))
             links.follow_references(self.sql, entry.entity, before, after)
 
-    def _append(self, request: Append, draft: Draft) -> Receipt:
+    def _append(self, request: Append, draft: Draft, *, cascaded: bool = False) -> Receipt:
         write = draft.write
         if request.guard:
             request.guard(self, write)
@@ -115,7 +125,7 @@ class Batch:
             change["copied"] = {name: before.fields[name] for name in write.unset if name in before.fields}
         elif write.source:
             change["copied"], inherits = self._inherit(write.source)
-        elif write.op == "erase":
+        elif write.op == "erase" and not cascaded:
             self._erase_forks(request, write)
         encoded = jsontext.encode(change) if "copied" in change else draft.change
         payload = Payload(os.urandom(SALT_BYTES), encoded, draft.body, request.proof)
@@ -136,6 +146,7 @@ class Batch:
             idempotency_key=write.idempotency_key,
             changed=jsontext.encode(changed),
             chain=extend_chain(self._chain, header.seq, header_bytes),
+            seal=None,
             header=header_bytes,
             salt=payload.salt,
             change=payload.change,
@@ -146,6 +157,33 @@ class Batch:
         if key:
             self._keys[key] = entry
         return entries.receipt(entry, header, replayed=False)
+
+    def _receive(self, request: Append, arrival: Arrival) -> Receipt:
+        """What its origin admitted is merged here without asking again."""
+        if request.allow:
+            request.allow(self, arrival)
+        header, payload, position = arrival.header, arrival.payload, self._next_position
+        before = self.state(header.entity)
+        after, changed = merge(before, header, arrival.change)
+        entry = Entry(
+            position,
+            after.version,
+            *entries.indexed(header, arrival.change),
+            foreign_id=header.id,
+            key_owner=None,
+            idempotency_key=None,
+            changed=entries.pack_changed(header, after, changed),
+            chain=extend_chain(self._chain, position, arrival.encoded),
+            seal=arrival.seal,
+            header=arrival.encoded,
+            **(payload._asdict() if payload else dict.fromkeys(Payload._fields)),
+        )
+        self._stage(_Staged(entry, before, after), header)
+        return entries.receipt(entry, header, replayed=False)
+
+    @property
+    def _next_position(self) -> int:
+        return max(int(self._position) + 1, self._origin.first_position)
 
     def _header(
         self,
@@ -160,7 +198,7 @@ class Batch:
         return Header(
             v=1,
             origin=origin,
-            seq=max(self._position + 1, self._origin.first_position),
+            seq=self._next_position,
             entity=write.entity,
             op=write.op,
             writer=writer.id,
@@ -170,6 +208,7 @@ class Batch:
             kind=write.kind,
             observed_at=None if write.observed_at is None else times.to_ms(write.observed_at),
             caused_by=write.caused_by,
+            previous=before.frontier.get(origin, 0),
             frontier={other: seq for other, seq in before.frontier.items() if other != origin},
             shadowed=shadowed,
             inherits=inherits,
@@ -205,11 +244,13 @@ class Batch:
         for fork in reversed(forks):
             [draft] = admission.draft([Write(entity=fork, op="erase", kind=write.kind, cascade=True)], self._limits)
             if not self.state(fork).erased:
-                self._append(request._replace(writer=writer, proof=None), draft)
+                self._append(request._replace(writer=writer, proof=None), draft, cascaded=True)
 
     @contextmanager
     def _whole_or_nothing(self, request: Append) -> Iterator[None]:
-        writes_early = request.then or any(draft.write.op in ("fork", "erase") for draft in request.drafts)
+        writes_early = (
+            request.then or request.arrivals or any(draft.write.op in ("fork", "erase") for draft in request.drafts)
+        )
         if len(request.drafts) == 1 and not writes_early:  # a lone write is refused before it changes anything
             yield
             return

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from substrate.model import jsontext
+from substrate.model.entries import pack_changed
 from substrate.model.header import read_change, read_header
 from substrate.model.limits import MAX_POSITION
 from substrate.model.merge import Register, State, merge
@@ -46,7 +46,7 @@ def differences(sql: Sql, entity: str) -> Iterator[Difference]:
         state, changed = merge(state, header, change)
         if link := change.get("link"):
             explicit[link["to"], link["relation"]] = links.merged(explicit.get((link["to"], link["relation"])), header)
-        if (derived := (state.version, jsontext.encode(changed))) != (entry.version, entry.changed):
+        if (derived := (state.version, pack_changed(header, state, changed))) != (entry.version, entry.changed):
             statement = "UPDATE log SET version = ?, changed = ? WHERE position = ?"
             yield Difference(entity, position, "version or list of changes", statement, (*derived, position))
         if not erased and (past := snapshots.past_row(entity, state)):

@@ -52,13 +52,16 @@ def _matches(sql: Sql, query: Query, by_update: bool) -> Iterator[SortKey]:
     needs_fields = bool(query.conditions) or query.order not in (None, UPDATED)
     while True:
         rows = sql.all(
-            f"SELECT entity, position, {'fields' if needs_fields else 'NULL'} FROM snapshots "
+            f"SELECT entity, position, {'fields' if needs_fields else 'NULL'}, "
+            f"{'state' if query.conflicts else 'NULL'} FROM snapshots "
             f"WHERE {' AND '.join(conditions)} AND {column} {comparison} ? "
             f"ORDER BY {column} {direction} LIMIT {_SCAN_ROWS}",
             *parameters,
             start,
         )
-        for entity, position, encoded in rows:
+        for entity, position, encoded, state in rows:
+            if query.conflicts and not state.endswith(states.CONFLICT_MARK):
+                continue
             fields = jsontext.decode(encoded) if encoded else {}
             wanted = entity.startswith(query.prefix) and (query.type or not entity.startswith("_"))
             if wanted and query.matches(fields) and query.is_ahead(key := query.key(entity, position, fields)):
@@ -70,6 +73,8 @@ def _matches(sql: Sql, query: Query, by_update: bool) -> Iterator[SortKey]:
 
 def _narrowing(sql: Sql, query: Query, by_update: bool) -> tuple[list[str], list[Any]]:
     conditions, parameters = ["deleted = 0"], list[Any]()
+    if query.conflicts:
+        conditions, parameters = [sql.contains("state")], [states.CONFLICT_MARK]
     if by_update:
         conditions.append("type = ?")
         parameters.append(query.type)

@@ -12,7 +12,7 @@ from substrate.storage.database import Sql, marks
 
 _WHOLE = ", ".join(Entry._fields)
 _WITHOUT_BODY = ", ".join([*Entry._fields[:-2], "NULL", "NULL"])
-_CHANGE_SIZE = "coalesce(length(change), 0)"
+_CHANGE_SIZE = "length(changed) + coalesce(length(change), 0)"
 WHOLE_SIZE = f"{_CHANGE_SIZE} + coalesce(length(proof), 0) + coalesce(length(body), 0)"
 
 

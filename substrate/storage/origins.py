@@ -20,6 +20,11 @@ def every(sql: Sql) -> list[Origin]:
     return list(map(Origin._make, rows))
 
 
+def at(known: list[Origin], position: int) -> Origin:
+    """The one under which a position was written."""
+    return next((each for each in reversed(known) if each.first_position <= position), known[0])
+
+
 def begin(sql: Sql, first_position: int) -> Origin:
     private_key = os.urandom(identity.KEY_BYTES)
     public_key = identity.public_key_of(private_key)

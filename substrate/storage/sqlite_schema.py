@@ -15,7 +15,7 @@ _FORMAT_1 = [
         forked_from TEXT, target TEXT, target_type TEXT,
         recorded_at INTEGER NOT NULL, observed_at INTEGER NOT NULL, foreign_id TEXT,
         key_owner TEXT, idempotency_key TEXT, changed BLOB NOT NULL, chain BLOB NOT NULL,
-        header BLOB NOT NULL, salt BLOB, change BLOB, proof BLOB, body BLOB
+        seal BLOB, header BLOB NOT NULL, salt BLOB, change BLOB, proof BLOB, body BLOB
     ) STRICT""",
     "CREATE UNIQUE INDEX log_by_version ON log (entity, version)",
     "CREATE INDEX log_by_entity ON log (entity, position)",

@@ -5,7 +5,7 @@ from functools import partial
 from pydantic import ValidationError
 
 from substrate.errors import Conflict, SubstrateError
-from substrate.model import entries, identity, proofs
+from substrate.model import entries, identity, proofs, replicas
 from substrate.model.entries import Entry
 from substrate.model.header import CHAIN_START, Payload, extend_chain, read_change, read_header
 from substrate.model.limits import MAX_PAGE, MAX_POSITION
@@ -47,7 +47,7 @@ class _Walk:
             raise self._damage(self.position + 1, "it is missing")
         erased = erasure.erased(sql, {entry.entity for entry in page})
         for entry in page:
-            here = next((each for each in reversed(known) if each.first_position <= entry.position), known[0])
+            here = origins.at(known, entry.position)
             if entry.position != (expected := max(self.position + 1, here.first_position)):
                 raise self._damage(expected, "it is missing")
             if fault := _fault(entry, self.chain, here.origin, entry.entity in erased):
@@ -102,6 +102,8 @@ def _fault(entry: Entry, chain: bytes, origin: str, erased: bool) -> str | None:
         header = read_header(entry.header)
     except ValidationError:
         return "its header cannot be read"
+    if (entry.foreign_id or entry.seal) and not replicas.is_sealed(entry.seal or b"", entry.header, header.origin):
+        return "it does not bear its origin's signature"
     if erased and header.op != "erase":
         if any(part is not None for part in (entry.salt, entry.change, entry.body, entry.proof)):
             return "its entity was erased, but it has a payload"
