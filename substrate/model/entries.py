@@ -125,10 +125,11 @@ def observation(entry: Entry) -> Observation:
 def event(entry: Entry) -> Event:
     header, change, changed = read_header(entry.header), read_change(entry.change), jsontext.decode(entry.changed)
     written = {name: value for name, present, value in assignments(header, change) if present}
-    fields = {}
+    fields: dict[str, Any] = {}
     for each in changed:
         if isinstance(each, list):
-            fields.update([each] if len(each) == 2 else [])
+            if len(each) == 2:
+                fields[each[0]] = each[1]
         elif each in written:
             fields[each] = written[each]
     most = len(entry.change or b"") + len(entry.changed)

@@ -68,6 +68,8 @@ def past(
         return entity, latest
     if not (place := locate(sql, entity, version)):
         raise NotFound(f"{entity} has no version {version}. Its latest is {latest.version}.", entity=entity)
+    if place.entity != entity:  # a fork from a peer can outlive its source
+        _not_erased(sql, place.entity)
     if place.within is None:
         return place.entity, snapshots.at_version(sql, place.entity, place.version)
     state = State()
@@ -105,13 +107,14 @@ def page(sql: Sql, entity: str, after: int, limit: int) -> Page[Observation]:
 
 
 def locate(sql: Sql, entity: str, version: int) -> Place | None:
-    reach = MAX_POSITION
+    reach, passed = MAX_POSITION, set()
     statement = "SELECT version, header FROM log WHERE entity = ? AND version >= ? ORDER BY version LIMIT 1"
     while version > 0 and (row := sql.one(statement, entity, version)):  # each step goes to an older observation
         if row[0] == version:
             return Place(entity, version, reach)
-        if not (inherits := read_header(row[1]).inherits):
+        if row[1] in passed or not (inherits := read_header(row[1]).inherits):  # forged forks can form a circle
             break
+        passed.add(row[1])
         reach = min(reach, row[0] - version)
         entity, version = inherits.entity, version - (row[0] - 1 - inherits.count)
         if not _is_prefix(sql, inherits):

@@ -51,6 +51,8 @@ TABLE = {
     "PUT /v1/policies/{type}": ("/v1/policies/note", {}, OPERATOR),
     "GET /v1/policies": ("", None, OPERATOR),
     "POST /v1/stream-tokens": ("", None, PRINCIPALS),
+    "GET /v1/replication": ("", None, OPERATOR),
+    "POST /v1/replication": ("", {"items": []}, OPERATOR),
     "POST /v1/verify": ("", None, OPERATOR),
     "POST /v1/rebuild": ("", None, OPERATOR),
     "POST /mcp": ("", {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": MCP_GET}, ANYONE_KNOWN),
