@@ -67,6 +67,14 @@ def test_an_installed_copy_works_outside_the_checkout(tmp_path, package):
     assert json.loads(run(substrate, "get", "task/1", "--json", cwd=tmp_path))["fields"] == {"status": "open"}
     commands = run(substrate, "--help", cwd=tmp_path)
     assert "worker" in commands and "Could not be loaded" not in commands
+    if package is as_wheel:
+        told = run(substrate, "demo", "--folder", "my tour", cwd=tmp_path)
+        assert "The model is a script" in told and told.count("The log is intact") == 2
+        kept = json.loads(run(substrate, "run", "list", "--json", cwd=tmp_path / "my tour"))
+        assert {each["entity"]: each["fields"]["status"] for each in kept} == {
+            "run/december": "succeeded",
+            "run/discount": "waiting",
+        }
 
 
 def test_constraints_pin_every_dependency_by_name_and_version_alone():
