@@ -105,20 +105,21 @@ async def _serve(database: str, host: str, port: int, token: str | None, limits:
             token_file = operator.token_file(database)
             token = operator.stored_token(token_file)
             stack.enter_context(operator.announced(token_file, bound, port))
-        await stack.enter_async_context(running(store, listener, token, access))
+        api = await stack.enter_async_context(running(store, listener, token, access))
         log.info("serving", extra={"host": bound, "port": port, **dict(await store.info())})
         if not operator.is_loopback(bound):
             log.warning("Other machines can connect, and tokens travel unencrypted. Put a TLS proxy in front.")
-        click.echo(_welcome(database, url, token_file))
+        click.echo(_welcome(database, url, token_file, [site.welcome(url) for site in api.sites]))
         await stop.wait()
     log.info("stopped")
 
 
-def _welcome(database: str, url: str, token_file: Path | None) -> str:
+def _welcome(database: str, url: str, token_file: Path | None, sites: list[str]) -> str:
     token = f"$(cat {shlex.quote(str(token_file))})" if token_file else "$SUBSTRATE_TOKEN"
     where = f"The operator's token is in {token_file}." if token_file else "Set SUBSTRATE_TOKEN to the token you gave."
     if token_file and is_postgres(database):
         where += " For nodes on several machines, give each the same SUBSTRATE_TOKEN."
+    where = "\n\n".join([where, *sites])
     return f"""Serving {shown(database)} at {url}. Press Ctrl-C to stop.
 {where}
 

@@ -21,6 +21,7 @@ from substrate.access.guarded import GuardedStore
 from substrate.access.options import Access
 from substrate.access.signatures import is_signed
 from substrate.errors import SubstrateError
+from substrate.http import sites
 from substrate.http.inputs import header, read_body, read_json, replaying
 from substrate.http.metrics import Metrics
 from substrate.http.replies import MethodNotAllowed, Reply, UnknownRoute, problem
@@ -51,9 +52,13 @@ class Api:
         self.waits = Waits()
         self._store, self._metrics = store, Metrics(store.engine, self.waits)
         self._gate = Gate(store, token, access)
+        self.sites = sites.installed(token)
+        tables = [ROUTES, *map(sites.routes, self.sites)]  # the first to match a path serves it
+        self.routes = [route for table in tables for route in table]
         resources = [
-            routing.Route(path, _Resource(self, [route for route in ROUTES if route.path == path]))
-            for path in dict.fromkeys(route.path for route in ROUTES)
+            routing.Route(path, _Resource(self, [route for route in table if route.path == path]))
+            for table in tables
+            for path in dict.fromkeys(route.path for route in table)
         ]
         self.app: ASGIApp = routing.Router(resources, redirect_slashes=False, default=_unknown_route)
         if access.cors_origins:
@@ -107,7 +112,7 @@ class Api:
         body = None
         if route.body is not None:
             most_bytes = self._store.limits.request_bytes
-            if isinstance(store, GuardedStore) and isinstance(store.caller, Guest):
+            if route.public or (isinstance(store, GuardedStore) and isinstance(store.caller, Guest)):
                 most_bytes = min(most_bytes, GUEST_REQUEST_BYTES)
             elif route.handler is accept_replicas and (
                 not isinstance(store, GuardedStore) or syncing.is_peer(store.caller)

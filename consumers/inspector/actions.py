@@ -1,0 +1,2 @@
+async def perform(name, store, given):
+    return {"items": []}

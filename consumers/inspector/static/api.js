@@ -1,0 +1,80 @@
+// Talking to the server. The token stays in this tab's session storage, and travels only in a header.
+
+const TOKEN = "substrate.token";
+const WAIT_SECONDS = 25;
+const BATCH_MS = 250;
+const RETRY_MS = 2000;
+
+/** Dispatches `refused` when the token stops working, and `lost` and `found` for the connection. */
+export const session = Object.assign(new EventTarget(), {
+  position: 0, // of the log, before the current view read anything
+  token: () => sessionStorage.getItem(TOKEN),
+  keep: (token) => sessionStorage.setItem(TOKEN, token),
+  forget: () => sessionStorage.removeItem(TOKEN),
+});
+
+/** An entity's name, as part of a path. */
+export const encode = (name) => name.split("/").map(encodeURIComponent).join("/");
+
+/**
+ * The reply's JSON. In `query`, an array repeats its key, an object is sent as JSON, and null or "" is left out.
+ * A refusal is thrown as an Error with the problem's `status`, `code` and `detail`.
+ */
+export async function api(method, path, { query, body, signal, token = session.token() } = {}) {
+  const url = new URL(`.${path}`, document.baseURI); // relative, so that it works under a proxy's prefix
+  for (const [key, given] of Object.entries(query ?? {})) {
+    for (const value of [given].flat()) {
+      if (value != null && value !== "") url.searchParams.append(key, typeof value === "object" ? JSON.stringify(value) : value);
+    }
+  }
+  const headers = token ? { authorization: `Bearer ${token}` } : {};
+  let response, text;
+  try {
+    response = await fetch(url, { method, headers, signal, cache: "no-store", body: JSON.stringify(body) });
+    text = await response.text();
+  } catch (error) {
+    if (error.name === "AbortError") throw error;
+    session.dispatchEvent(new Event("lost"));
+    throw refusal(0, { detail: "The server did not answer. Check that `substrate serve` is running." });
+  }
+  session.dispatchEvent(new Event("found"));
+  if (response.ok) return text ? JSON.parse(text, exactly) : null;
+  if (response.status === 401 && token && token === session.token()) session.dispatchEvent(new Event("refused"));
+  const readable = response.headers.get("content-type")?.includes("json");
+  throw refusal(response.status, readable ? JSON.parse(text) : { detail: `The server answered ${response.status}.` });
+}
+
+/**
+ * Call `onEvents` with each batch of events, one call at a time, until `signal` aborts. `scope` takes `type` or
+ * `entity`, and `after`. By default it starts from before the view was drawn, so no change falls in between.
+ */
+export async function live({ after = session.position, types, ...scope }, onEvents, signal) {
+  while (!signal.aborted) {
+    try {
+      // A browser has six connections to a server for all its tabs, so a hidden tab holds none.
+      if (!document.hidden) {
+        const query = { type: types, ...scope, after, limit: 1000, wait: WAIT_SECONDS };
+        const page = await api("GET", "/v1/events", { query, signal });
+        if (page.items.length && !signal.aborted) await onEvents(page.items);
+        after = page.next;
+      }
+      await pause(BATCH_MS);
+    } catch (error) {
+      if (error.name !== "AbortError" && error.status === undefined) throw error;
+      if (error.status === 401 || error.status === 403) return;
+      await pause(RETRY_MS);
+    }
+  }
+}
+
+const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+function refusal(status, { code, detail }) {
+  return Object.assign(new Error(detail), { status, code, detail });
+}
+
+/** An integer too large for a double keeps its digits, where the browser can do that. */
+function exactly(key, value, context) {
+  const rounded = Number.isInteger(value) && !Number.isSafeInteger(value);
+  return rounded && JSON.rawJSON ? JSON.rawJSON(context.source) : value;
+}
