@@ -20,7 +20,7 @@ from typing import Any
 import ormsgpack
 
 from consumers.langgraph.pools import Pool, digest, stretches
-from substrate import Unreadable
+from substrate import Conflict
 
 Typed = tuple[str, bytes]
 
@@ -89,7 +89,7 @@ class Packer:
         large: list[tuple[dict[str, Any], Any]] = []
         for item in packed:
             if len(json.dumps(item["value"])) >= _LARGE_VALUE:
-                large.append((reference := {}, item["value"]))
+                large.append((reference := dict[str, Any](), item["value"]))
                 item["value"] = reference
         await self._pool(large)
         return packed
@@ -118,7 +118,7 @@ class Packer:
 
     def _tree(self, node: Any, depth: int, share: bool) -> Any:
         if isinstance(node, str) and len(node) >= _LONG_TEXT:
-            self._texts.append((reference := {}, node))
+            self._texts.append((reference := dict[str, Any](), node))
             return reference
         if node is None or isinstance(node, str | int) or (isinstance(node, float) and math.isfinite(node)):
             return node
@@ -139,7 +139,7 @@ class Packer:
         keyed = [(self._shared(node) if share else "", node) for node in nodes]
         for shared, group in groupby(keyed, lambda pair: bool(pair[0])):
             if shared:
-                self._references.append((reference := {"$messages": []}, [key for key, _ in group]))
+                self._references.append((reference := {"$messages": list[Any]()}, [key for key, _ in group]))
                 yield reference
             else:
                 yield from (self._tree(node, depth, share) for _, node in group)
@@ -180,7 +180,7 @@ class Unpacker:
         except (ValueError, TypeError, KeyError, RecursionError):
             data = None
         if data is None or digest(data)[:12] != item["check"]:
-            raise Unreadable(
+            raise Conflict(
                 "A checkpoint's parts are not the ones it was saved with, as happens when two synced instances write "
                 "one thread at once. Read it on the instance that wrote it, or delete the thread."
             )

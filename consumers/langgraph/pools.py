@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from substrate import Receipt, Store, Unreadable
+from substrate import NotFound, Receipt, Store
 
 _BATCH_WRITES = 200
 _BATCH_BYTES = 2 * 2**20
@@ -63,7 +63,7 @@ class Pool:
                         self.known[self._key(item.body)] = item.version
                 after = page.items[-1].version
         if missing := wanted - self.bodies.keys():
-            raise Unreadable(
+            raise NotFound(
                 f"A checkpoint needs version {min(missing)} of {self._entity}, which was erased or has not arrived. "
                 "Finish syncing, or delete the thread."
             )
