@@ -1,7 +1,7 @@
 """`SubstrateSaver`: LangGraph's checkpointer interface. A checkpoint is visible only once all its parts are on disk."""
 
 import builtins
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, cast
 
@@ -35,7 +35,8 @@ class SubstrateSaver(BaseCheckpointSaver[int]):
         super().__init__(serde=serde)
         self._bridge = Bridge(store)
         self._store = self._bridge.store
-        self._known: Callable[[str], dict[str, int]] = lru_cache(_REMEMBERED_POOLS)(lambda _pool: {})
+        self._known = lru_cache(_REMEMBERED_POOLS)(lambda _pool: dict[str, int]())
+        self._origin: str | None = None
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return self._bridge.block(self._get(config))
@@ -195,17 +196,15 @@ class SubstrateSaver(BaseCheckpointSaver[int]):
 
     async def _get(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread, namespace = await self._thread(config), _namespace(config)
-        pools = self._pools(thread)
+        if not namespace:  # a run starts here
+            await self._forget_if_restored()
         if checkpoint_id := get_checkpoint_id(config):
             entity: str | None = thread.checkpoint(namespace, checkpoint_id)
         else:
             entity = await thread.latest(namespace)
-            if not namespace:  # a run starts here: learn the numbers afresh, in case the store was restored
-                for pool in pools:
-                    pool.known.clear()
         if entity is None or not (saved := await thread.read(entity)).body:
             return None
-        return await self._tuple(config["configurable"]["thread_id"], saved, Unpacker(*pools))
+        return await self._tuple(config["configurable"]["thread_id"], saved, Unpacker(*self._pools(thread)))
 
     async def _list(
         self,
@@ -264,6 +263,12 @@ class SubstrateSaver(BaseCheckpointSaver[int]):
         else:
             async for each in listed(self._store, THREAD):
                 yield Thread.of(self._store, each)
+
+    async def _forget_if_restored(self) -> None:
+        """A restored store has a new origin, and may give remembered numbers to other bodies."""
+        if (origin := (await self._store.info()).origin) != self._origin:
+            self._known.cache_clear()
+            self._origin = origin
 
     def _pools(self, thread: Thread) -> builtins.list[Pool]:
         return [Pool(self._store, entity := f"{pool}/{thread.path}", self._known(entity)) for pool in POOLS]

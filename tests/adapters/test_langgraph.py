@@ -18,6 +18,7 @@ from langgraph.types import Command, Send, interrupt
 
 from consumers.langgraph import SubstrateSaver
 from substrate import Conflict, Invalid, NotFound, connect, connect_sync
+from tests.support.processes import ROOT
 from tests.support.waiting import until
 
 
@@ -300,3 +301,20 @@ async def test_a_synced_thread_resumes_elsewhere_and_one_written_in_two_places_i
         assert (await turn(peer, "one"))[:2] == first
         with pytest.raises(Conflict, match="two synced instances"):
             await turn(peer, "both")
+
+
+async def test_a_token_with_grants_for_the_four_types_is_enough(server, local):
+    types = [f"langgraph_{name}/*" for name in ("thread", "checkpoint", "messages", "values")]
+    principal = await local.create_principal("graph", read=types, write=types)
+    async with connect(server.url, token=principal.token) as store:
+        graph = chat(store)
+        await graph.ainvoke({"messages": [text()]}, on("t"))
+        await graph.checkpointer.acopy_thread("t", "copy")
+        await graph.checkpointer.adelete_thread("t")
+        assert len((await graph.ainvoke({"messages": [text()]}, on("copy")))["messages"]) == 4
+
+
+async def test_the_manuals_example_runs(processes):
+    example = (ROOT / "docs/langgraph.md").read_text().split("```python\n")[1].split("```")[0]
+    process = await processes.spawn(sys.executable, "-c", example).wait()
+    assert process.stdout == "You said yes.\n", process.stderr
