@@ -1,2 +1,145 @@
-async def perform(name, store, given):
-    return {"items": []}
+"""What the page asks of the harness, always with the caller's own store. No agent is loaded, and no step is executed."""
+
+import asyncio
+import contextlib
+import dataclasses
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from pydantic import ConfigDict, ValidationError, validate_call
+
+from harness import Checkpoint, Run, Runs, branching, orders, reports
+from harness import evidence as waits
+from harness.contracts.records import Decision
+from harness.journal import read_setup, replay
+from harness.model import Json
+from harness.status import runs_of
+from substrate import Invalid, Store
+
+_INBOX_RUNS = 100  # of each kind
+_SHOWN_EFFECTS = 50
+_STOP_SECONDS = 3
+
+_ACTIONS: dict[str, Callable[..., Awaitable[Any]]] = {}
+
+
+async def perform(name: str, store: Store, given: Any) -> Any:
+    """`given` holds the action's arguments, as the page sent them."""
+    if not isinstance(given, dict):
+        raise Invalid('Send a JSON object, such as {"run": "dec"}.')
+    runs = Runs(store, [], contracts=[])
+    runs.drain()  # so that it takes a run only to stop it
+    try:
+        return await _ACTIONS[name](runs, **given)
+    except ValidationError as error:
+        if error.title != name:
+            raise
+        first = error.errors()[0]
+        raise Invalid(f"{first['loc'][0]!s:.80}: {first['msg']}.") from None
+
+
+def _action(function: Callable[..., Awaitable[Any]]) -> None:
+    _ACTIONS[function.__name__] = validate_call(config=ConfigDict(arbitrary_types_allowed=True))(function)
+
+
+@_action
+async def inbox(runs: Runs, /) -> Json:
+    """The runs that need a person, the longest waiting first. It reads no transcript."""
+    items, more = [], False
+    for where in ({"status": "needs_review"}, {"status": "waiting", "reason": "approval"}):
+        page = await runs.store.list("run", where=where, order="$updated", limit=_INBOX_RUNS)
+        more |= page.next is not None
+        for run in await runs_of(runs.store, page.items):
+            if run.local and "checkpoints" in run.fields:  # anyone may write an entity of this type
+                steps = [each.step for each in await _undecided(runs.store, run)]
+                if steps or run.status == "needs_review":
+                    items.append({"run": run.id, "version": run.version, "steps": steps})
+    return {"items": items, "more": more}
+
+
+@_action
+async def evidence(runs: Runs, /, *, run: str) -> Json:
+    """What there is to decide about one run, and on what grounds."""
+    store, found = runs.store, await runs.get(run)
+    setup = await read_setup(store, found.entity)
+    approvals, doubted, review = [], [], None
+    if found.local:
+        for each in await _undecided(store, found):
+            [opened] = (await store.history(each.entity, limit=1)).items
+            approvals.append({**each.model_dump(mode="json"), "input": opened.body["input"]})
+        if found.status == "needs_review":
+            review = await reports.review_item(store, run)
+        if found.reason == "effect_unknown":
+            state = await replay(store, found.entity, setup)
+            calls = filter(state.is_in_doubt, state.open_calls)
+            doubted = [{"call": call.id, "tool": call.name, "input": call.input} for call in calls]
+    facts = {"request": setup.request, "context": setup.context, "snapshot": found}
+    return {**facts, "approvals": approvals, "doubted": doubted, "review": review}
+
+
+@_action
+async def turn(runs: Runs, /, *, run: str, turn: int) -> Any:
+    """The checkpoint from which a fork at this turn would start."""
+    return await branching._after_turn(runs.store, await runs.get(run), turn)
+
+
+@_action
+async def effects(runs: Runs, /, *, run: str, turn: int) -> Json:
+    found = await runs.effects_after(run, turn)
+    return {"count": len(found), "items": [dataclasses.asdict(each) for each in found[:_SHOWN_EFFECTS]]}
+
+
+@_action
+async def audit(runs: Runs, /, *, run: str) -> Json:
+    record = await reports.audit(runs.store, run)
+    return {"json": record, "markdown": reports.audit_markdown(record)}
+
+
+@_action
+async def approve(runs: Runs, /, *, run: str, step: str, note: str | None = None) -> Checkpoint:
+    return await runs.approve(run, step, note=note)
+
+
+@_action
+async def reject(runs: Runs, /, *, run: str, step: str, reason: str | None = None) -> Checkpoint:
+    return await runs.reject(run, step, reason=reason)
+
+
+@_action
+async def resolve(runs: Runs, /, *, run: str, call: str, result: str | None = None, retry: bool = False) -> Run:
+    return await runs.resolve(run, result=result, retry=retry, call=call)
+
+
+@_action
+async def review(
+    runs: Runs,
+    /,
+    *,
+    run: str,
+    decision: Decision,
+    text: str | None = None,
+    attempts: int | None = None,
+    dollars: float | None = None,
+) -> Run:
+    return await runs.review(run, decision, text=text, attempts=attempts, dollars=dollars)
+
+
+@_action
+async def fork(runs: Runs, /, *, run: str, turn: int, id: str, message: str | None = None) -> Run:
+    """The page names the new run, so that asking twice makes one."""
+    return await runs.fork(run, turn=turn, new_id=id, message=message, queue=True)
+
+
+@_action
+async def stop(runs: Runs, /, *, run: str, reason: str | None = None) -> Run:
+    """The order is always recorded. An effect under way may outlast the reply."""
+    await orders.request_stop(runs.store, run, reason)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_STOP_SECONDS):
+            await runs.stop(run, reason=reason)
+    return await runs.get(run)
+
+
+async def _undecided(store: Store, run: Run) -> list[Checkpoint]:
+    approvals = [each for each in await waits.standing(store, run) if each.is_approval]
+    return [each for each in approvals if await waits.consult(store, each) is None]
