@@ -40,14 +40,16 @@ function consumerTable({ items }) {
 
 function peerTable({ items }) {
   if (!items.length) return empty("No peers", "A peer appears after its first exchange with this instance:", h("code", {}, "substrate sync --peer URL"));
-  const pushes = items.filter(({ name }) => name.startsWith("sync push "));
-  // A push has both a mark and a place, saved together at one position. A place with no mark is a peer that pulls.
-  const twin = (place) => pushes.some((mark) => mark.position === place.position && Math.abs(Date.parse(mark.updated_at) - Date.parse(place.updated_at)) < 2000);
-  const rows = items.flatMap((each) => {
-    const [, way, types, peer] = MARK.exec(each.name) ?? [];
-    if (!way) return twin(each) || each.position === 0 ? [] : [[h("b", {}, PLACE.exec(each.name)[1]), "pulls from here", muted("its own choice"), lag(each.lag), time(each.updated_at)]];
-    const behind = way === "push" ? lag(each.lag) : muted("known to the peer");
-    return [[h("b", {}, peer), way, types === "*" ? muted("every type") : types.replaceAll(",", ", "), behind, time(each.updated_at)]];
+  const syncs = items.filter(({ name }) => MARK.test(name)).map((each) => {
+    const [, way, types, peer] = MARK.exec(each.name);
+    // A pull's place is in the peer's log, so its mark tells only the time.
+    const behind = way === "push" ? lag(each.lag) : muted("lag shown on the peer");
+    return [h("b", {}, peer), way, types === "*" ? muted("every type") : types.replaceAll(",", ", "), behind, time(each.updated_at)];
   });
-  return h("div", { class: "cards" }, table(["Peer", "Direction", "Types", "Lag", "Last success"], rows));
+  const places = items.filter(({ name }) => PLACE.test(name))
+    .map((each) => [h("b", {}, PLACE.exec(each.name)[1]), `at ${each.position}`, lag(each.lag), time(each.updated_at)]);
+  const titled = (title, headings, rows) => rows.length > 0 && [h("h3", { class: "muted" }, title), h("div", { class: "cards" }, table(headings, rows))];
+  return h("div", { class: "part" },
+    titled("Syncs that run on this instance", ["Peer", "Direction", "Types", "Lag", "Last success"], syncs),
+    titled("How far this log has reached each peer, by push or by its pull", ["Origin", "Cursor", "Lag", "Last moved"], places));
 }
