@@ -318,3 +318,19 @@ async def test_the_manuals_example_runs(processes):
     example = (ROOT / "docs/langgraph.md").read_text().split("```python\n")[1].split("```")[0]
     process = await processes.spawn(sys.executable, "-c", example).wait()
     assert process.stdout == "You said yes.\n", process.stderr
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+async def test_parallel_tasks_in_parallel_threads_lose_nothing(blocking, durability):
+    builder = StateGraph(MessagesState).add_node("work", lambda _: {"messages": [AIMessage(text(), id=uuid4().hex)]})
+    builder.add_conditional_edges(START, lambda state: [Send("work", state) for _ in range(5)])
+    graph = builder.compile(SubstrateSaver(blocking))
+    for _ in range(2):
+        states = await asyncio.gather(
+            *(graph.ainvoke({"messages": [text()]}, on(each), durability=durability) for each in "abc")
+        )
+    assert [chat(blocking).checkpointer.get(on(each))["channel_values"]["messages"] for each in "abc"] == [
+        state["messages"] for state in states
+    ]
+    log = stored(blocking)
+    assert [log.count(each.content) for state in states for each in state["messages"]] == [1] * 36
