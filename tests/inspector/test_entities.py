@@ -149,3 +149,16 @@ async def test_chat_messages_in_bodies_read_as_a_conversation(page, local):
     await local.write_all([{"entity": "chat/1", "body": body} for body in bodies])
     await page.goto("/#/entities/chat/1")
     await expect(page.locator(".bubble")).to_contain_text(["Weather?", "forecast", "rain", "Wet.", "Thanks.", "user"])
+
+
+async def test_a_langgraph_thread_shows_its_messages_with_their_long_texts(page, local):
+    from langgraph.graph import START, MessagesState, StateGraph
+
+    from consumers.langgraph import SubstrateSaver
+
+    answer = "A long answer, kept apart." * 10
+    builder = StateGraph(MessagesState).add_node("say", lambda state: {"messages": [("ai", answer)]})
+    graph = builder.add_edge(START, "say").compile(checkpointer=SubstrateSaver(local))
+    await page.goto("/#/entities/langgraph_thread/order-42")
+    await graph.ainvoke({"messages": [("user", "Hello")]}, {"configurable": {"thread_id": "order-42"}})
+    await expect(page.locator(".bubble .text")).to_have_text(["Hello", answer])

@@ -16,12 +16,12 @@ export class History {
     this.signal = signal;
   }
 
-  async #after(after, limit) {
+  async after(after, limit) {
     return (await api("GET", `/v1/history/${this.path}`, { query: { after, limit }, signal: this.signal })).items;
   }
 
   async at(version) {
-    return (await this.#after(version - 1, 1))[0];
+    return (await this.after(version - 1, 1))[0];
   }
 
   /** A past snapshot, or null if it is erased or has not arrived. */
@@ -51,7 +51,7 @@ export class History {
     const after = Math.max(0, last - PAGE);
     const items = [];
     for (let from = after; from < last; ) { // a page of large bodies ends early
-      const page = await this.#after(from, last - from);
+      const page = await this.after(from, last - from);
       items.push(...page.filter((each) => each.version <= last));
       from = page.at(-1)?.version ?? last;
     }

@@ -6,6 +6,7 @@ import { correct, unpin } from "./entities-correct.js";
 import { entries, History } from "./entities-history.js";
 import { PAGE, button, entityLink, muted, own, paged, part, section, value, writer } from "./entities-kit.js";
 import { conversation } from "./threads.js";
+import { withMessages } from "./threads-langgraph.js";
 
 export async function renderEntity(root, entity, signal) {
   const history = new History(entity, signal);
@@ -18,9 +19,10 @@ export async function renderEntity(root, entity, signal) {
   const window = part(() => history.window(until ?? now.version, until === null), past, signal);
   const talk = h("div", { class: "stack" });
   const body = h("div", { class: "stack", hidden: true }, conflicts.node, talk, fields.node, window.node, section("Links", links.node));
-  const chat = part(async () => history.shown, (shown) => {
+  const chat = part(async () => history.shown && { ...history.shown, ...(await withMessages(entity, now, history.shown.items, signal)) }, (shown) => {
     const messages = shown && conversation(entity, shown.items);
-    return messages && section("Conversation", messages, pager(shown, "messages"));
+    const source = shown?.elsewhere && h("p", { class: "muted" }, "The latest messages, as stored, edited and removed ones included. All are in ", entityLink(shown.elsewhere));
+    return messages && section("Conversation", messages, source || pager(shown, "messages"));
   }, signal);
 
   async function refresh() {
