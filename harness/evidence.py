@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Collection, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from harness import entries, home
 from harness.checkpoints import Answer, Checkpoint, checkpoint_entity, judge_approval, judge_wait
@@ -20,7 +20,8 @@ async def consult(store: Store, checkpoint: Checkpoint) -> Answer | None:
     now = datetime.now(UTC)
     if checkpoint.is_approval:
         return judge_approval(checkpoint, (await _decision(store, checkpoint))[0], now)
-    at = checkpoint.expires_at if now >= checkpoint.expires_at else None
+    # Times are whole milliseconds, and the one in which it expires is already too late.
+    at = checkpoint.expires_at - timedelta(milliseconds=1) if now >= checkpoint.expires_at else None
     try:
         found = {entity: await _snapshot(store, entity, at) for entity in checkpoint.waiting_on}
     except (Invalid, Forbidden) as error:
