@@ -71,6 +71,11 @@ async def test_a_long_history_shows_differences_and_who_set_each_field(page, loc
     await page.keyboard.press("Enter")
     await expect(entries).to_have_count(2)
 
+    await local.fork("task/2", "task/1", version=1, fields={"n": 7})
+    await page.goto("/#/entities/task/2")
+    await expect(entries.first.locator("del, ins")).to_have_text(["0", "7"])
+    await expect(entries.last).to_contain_text("inherited from task/1")
+
 
 async def test_a_correction_is_saved_as_typed_and_never_over_an_unseen_value(page, local):
     await local.observe("task/1", {"size": 1})
@@ -101,6 +106,7 @@ async def test_a_correction_is_saved_as_typed_and_never_over_an_unseen_value(pag
 async def test_a_conflict_is_listed_and_settled_in_place(page, local, tmp_path):
     async with connect(tmp_path / "van.db") as van:
         await van.observe("task/1", {"status": "theirs"})
+        await local.observe("task/1", {"status": "new"})
         await local.correct("task/1", {"status": "ours"})
         await Sync(local, van).once()
     await page.goto("/#/entities")

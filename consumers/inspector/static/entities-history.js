@@ -89,7 +89,8 @@ export function entries(entity, { items, before }) {
   const nodes = items.map((observation) => {
     const changes = observation.changed.map((name) => ({ name, was: fields.get(name), is: own(observation.fields, name) }));
     for (const { name, is } of changes) fields.set(name, is);
-    return entry(entity, observation, changes);
+    // A fork states all its fields again.
+    return entry(entity, observation, changes.filter(({ was, is }) => observation.op !== "fork" || JSON.stringify(was) !== JSON.stringify(is)));
   });
   return h("ol", { class: "history" }, nodes.reverse());
 }

@@ -41,8 +41,8 @@ export function glimpse(fields, names = Object.keys(fields)) {
 
 /** Who wrote something, with what the store knows of that claim. */
 export function writer({ writer: { id, tier, origin }, stated_name: stated }) {
-  return h("span", { class: "writer" }, h("b", {}, id), " ", badge(tier, tier === "guest" ? "warn" : ""),
-    origin && muted(` at ${origin}`), stated && muted(` says it acts for ${stated}`));
+  return h("span", { class: "writer" }, h("b", {}, id), " ", tier !== id && badge(tier, tier === "guest" ? "warn" : ""),
+    origin && h("span", { class: "muted", title: origin }, ` at ${clip(origin, 8)}`), stated && muted(` says it acts for ${stated}`));
 }
 
 /** A disclosure whose content is built when it is first opened. */

@@ -10,15 +10,17 @@ import { withMessages } from "./threads-langgraph.js";
 
 export async function renderEntity(root, entity, signal) {
   const history = new History(entity, signal);
-  let now, until = null; // `until` is the last version shown, or null to follow the latest
+  let now = await current(entity, history, signal);
+  let until = null; // `until` is the last version shown, or null to follow the latest
 
   const head = part(async () => (now = await current(entity, history, signal)), heading, signal);
   const fields = paged((after) => fieldPage(now, history, after), (page) => fieldTable(page, entity, refresh), signal);
   const conflicts = part(() => lostWrites(now, history), (lost) => conflictTable(lost, entity, refresh), signal);
   const links = paged((after) => api("GET", `/v1/links/${encode(entity)}`, { query: { after, limit: PAGE }, signal }), linkTable, signal);
-  const window = part(() => history.window(until ?? now.version, until === null), past, signal);
+  const versions = part(() => history.window(until ?? now.version, until === null), past, signal);
+  const linked = section("Links", links.node);
   const talk = h("div", { class: "stack" });
-  const body = h("div", { class: "stack", hidden: true }, conflicts.node, talk, fields.node, window.node, section("Links", links.node));
+  const body = h("div", { class: "stack", hidden: true }, conflicts.node, talk, fields.node, linked, versions.node);
   const chat = part(async () => history.shown && { ...history.shown, ...(await withMessages(entity, now, history.shown.items, signal)) }, (shown) => {
     const messages = shown && conversation(entity, shown.items);
     const source = shown?.elsewhere && h("p", { class: "muted" }, "The latest messages, as stored, edited and removed ones included. All are in ", entityLink(shown.elsewhere));
@@ -27,16 +29,17 @@ export async function renderEntity(root, entity, signal) {
 
   async function refresh() {
     await head.refresh();
-    body.hidden = !now?.version;
+    body.hidden = !now.version;
     if (body.hidden) return;
     if (now.erased) history.forget();
     await show(until); // first, since it holds most of the observations that the fields name
-    await Promise.all([fields.refresh(), conflicts.refresh(), links.refresh()]);
+    linked.hidden = now.deleted;
+    await Promise.all([fields.refresh(), conflicts.refresh(), now.deleted || links.refresh()]);
   }
 
   async function show(version) {
     until = version;
-    await window.refresh();
+    await versions.refresh();
     await chat.refresh();
   }
 
@@ -77,12 +80,12 @@ export async function renderEntity(root, entity, signal) {
     if (Number(version) > now.version) throw new Error(`The latest version is ${now.version}.`);
     await show(Number(version));
   }, { fields: h("label", {}, "Go to version", h("input", { name: "version", type: "number", min: 1, required: true })) });
-  window.node.after(jump);
+  versions.node.after(jump);
   fill(talk, chat.node);
   fill(root, head.node, body);
-  const update = async () => (await refresh(), (jump.hidden = !(now?.version > PAGE)));
+  const update = async () => (await refresh(), (jump.hidden = !(now.version > PAGE)));
   await update();
-  if (now) live({ entity }, update, signal);
+  live({ entity }, update, signal);
 }
 
 /** The snapshot, or what stands for that of an entity that is unknown, deleted or erased. */
@@ -112,7 +115,7 @@ const author = (by) => (by ? [writer(by), h("div", { class: "muted" }, `v${by.ve
 function fieldTable({ items, deleted }, entity, done) {
   const rows = items.map(({ name, held, pinned, by }) => [
     [h("b", {}, name), " ", pinned && badge("pinned", "info")],
-    value(held),
+    h("div", { class: "value" }, value(held)),
     author(by),
     !deleted && h("div", { class: "row" },
       button(`correct ${name}`, "Correct", () => correct(entity, { name, held }, done), { class: "quiet", "aria-label": `Correct ${name}` }),

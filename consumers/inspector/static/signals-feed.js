@@ -43,7 +43,9 @@ async function latest(root, read, scope, narrowed, signal) {
   root.append(h("div", { class: "row" }, toggle, state), list.node);
   await update();
   live({ ...scope, after: first.next }, (batch) => {
-    events = [...events, ...batch].slice(-SHOWN);
+    const erased = new Set(batch.filter(({ data }) => data.op === "erase").map(({ data }) => data.entity));
+    const blanked = (event) => (erased.has(event.subject) ? { ...event, data: { ...event.data, fields: {}, changed: [], link: null, kind: null } } : event);
+    events = [...events, ...batch].slice(-SHOWN).map(blanked);
     missed += batch.length;
     return update();
   }, signal);

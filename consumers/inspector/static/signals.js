@@ -5,13 +5,13 @@ import { renderFeed } from "./signals-feed.js";
 import { renderReaders } from "./signals-readers.js";
 import { renderSubscription, renderSubscriptions } from "./signals-subscriptions.js";
 
-const TABS = [["", "Feed"], ["subscriptions", "Subscriptions"], ["consumers", "Consumers and peers"]];
+const TABS = [["", "Feed"], ["subscriptions", "Subscriptions"], ["consumers", "Consumers, peers"]];
 const POLL_MS = 2000;
 
 export async function render(root, path, query, signal) {
   const [, , tab = "", id] = path.split("/");
   const body = h("div", { class: "stack" });
-  fill(root, h("h1", {}, "Signals"), h("nav", { class: "tabs", "aria-label": "Signals" },
+  fill(root, h("h1", {}, "Signals"), h("nav", { class: "tabs tight", "aria-label": "Signals" },
     TABS.map(([name, label]) => h("a", { href: `#/signals${name && "/"}${name}`, "aria-current": name === tab && "page" }, label))), body);
   if (tab === "consumers") return poll(renderReaders(body, signal), signal);
   if (tab === "subscriptions") return poll(id ? renderSubscription(body, decodeURIComponent(id), signal) : renderSubscriptions(body, signal), signal);
