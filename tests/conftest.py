@@ -35,6 +35,8 @@ def pytest_collection_modifyitems(config, items):
 def pytest_terminal_summary(terminalreporter):
     if skipped := sum(postgresql.MISSING in str(each.longrepr) for each in terminalreporter.stats.get("skipped", [])):
         terminalreporter.write_line(f"Skipped {skipped} tests on PostgreSQL. {postgresql.MISSING}", yellow=True)
+    if skipped := sum("`chromium`" in str(each.longrepr) for each in terminalreporter.stats.get("skipped", [])):
+        terminalreporter.write_line(f"Skipped {skipped} browser tests. Put `chromium` on PATH.", yellow=True)
 
 
 def _kind_of_store(item):

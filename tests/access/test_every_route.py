@@ -1,4 +1,7 @@
-"""Every route against every kind of caller. A route that is missing from the table fails."""
+"""Every route against every kind of caller. A route that is missing from the table fails.
+
+Those that other packages add have a table of their own, in test_inspector_routes.py.
+"""
 
 import ipaddress
 from datetime import UTC, datetime, timedelta
