@@ -1,0 +1,1 @@
+"""Substrate measured beside its peers. `make bench` runs every measure and writes docs/benchmarks.md."""
