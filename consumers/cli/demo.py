@@ -48,6 +48,7 @@ async def _demo(folder: Path, finished: asyncio.Event, *, kept: bool) -> None:
             if link and sys.stdin.isatty() and sys.stdout.isatty():
                 kit.say(f"\nOpen the inspector, where the run {FORK} waits for your approval:\n")
                 kit.say(f"   {link}\n")
+                kit.say(f"The link works once. Later, sign in with the token in {folder / 'substrate.db.token'}.")
                 kit.say("Press Ctrl-C to stop." if kept else "Press Ctrl-C to stop, and remove the demo's files.")
                 await asyncio.Event().wait()
             elif not kept:
