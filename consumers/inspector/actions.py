@@ -1,4 +1,4 @@
-"""What the page asks of the harness, always with the caller's own store. No agent is loaded, and no step is executed."""
+"""What the page asks of the harness, with the caller's own store. No agent is loaded, and no step is executed."""
 
 import asyncio
 import contextlib

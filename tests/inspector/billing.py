@@ -41,7 +41,7 @@ class Billing:
         self.model = ScriptedModel(
             reply("I will check the hours first.", call("look_up", what="hours"), usage=usage(1)),
             reply(call("look_up", what="rate"), usage=usage(2)),
-            reply(said, call("send_invoice", cents=180_000, memo=said[:28]), usage=usage(3)),
+            reply(said, call("send_invoice", cents=180_000, memo=said.partition(",")[0]), usage=usage(3)),
             *[reply("That is done.", usage=usage(4))] * 4,
         )
         self.store, self.runs = store, Runs(store, [self.agent], model=self.model)

@@ -33,6 +33,8 @@ async def test_runs_appear_live_filter_by_status_and_can_be_stopped(page, billin
     await button(page, "Stop").click()
     await expect(page.locator("h1 + div .badge")).to_have_text("stopped")
     assert (await billing.runs.get("a/b #1?")).status == "stopped"
+    await billing.store.delete("run/a/b #1?")
+    await expect(page.get_by_role("alert")).to_contain_text("deleted")
 
 
 async def test_a_run_shows_its_steps_checkpoints_forks_and_audit(page, billing, local):
@@ -76,7 +78,7 @@ async def test_children_are_in_the_tree(page, local):
 
 
 async def test_hostile_text_stays_text_and_fits_a_phone(page, local):
-    await Billing(local, said=HOSTILE + "x" * 300).waiting(HOSTILE, request=HOSTILE)
+    await Billing(local, said=HOSTILE + "\u202e" + "x" * 300).waiting(HOSTILE, request=HOSTILE)
     await local.observe("run/odd", {"status": "needs_review", "agent": {"a": HOSTILE}, "turns": HOSTILE})
     await page.set_viewport_size({"width": 360, "height": 740})
     for link, shown in [("Inbox", "article"), ("Runs", "tbody"), (HOSTILE, ".transcript"), ("Raw", "li pre >> nth=0")]:
@@ -84,6 +86,7 @@ async def test_hostile_text_stays_text_and_fits_a_phone(page, local):
         await expect(page.locator(shown)).to_contain_text(HOSTILE)
         assert await page.locator("main img, main script").count() == 0
         assert await page.evaluate("() => document.documentElement.scrollWidth") <= 360
+    await expect(page.locator("article pre")).to_contain_text("\\u202e")
     await page.goto("/#/runs/odd")
     await expect(page.get_by_text("was not written by the harness")).to_be_visible()
 

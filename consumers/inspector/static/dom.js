@@ -60,8 +60,10 @@ export function long(tag, attrs, text) {
   return node;
 }
 
+/** Characters that hide or reorder text are spelled out, so that what is approved is what was read. */
 export function json(value) {
-  return long("pre", {}, JSON.stringify(value ?? null, null, 2));
+  const spelled = (found) => found.split("").map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`).join("");
+  return long("pre", {}, JSON.stringify(value ?? null, null, 2).replace(/\p{Cf}/gu, spelled));
 }
 
 export function problem(error) {

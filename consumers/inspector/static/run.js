@@ -4,7 +4,7 @@ import { api, encode, live } from "./api.js";
 import { showCheckpoint, showFork } from "./branching.js";
 import { charts } from "./chart.js";
 import { decisions } from "./decisions.js";
-import { action, empty, field, fill, h, refill, time } from "./dom.js";
+import { action, empty, field, fill, h, problem, refill, time } from "./dom.js";
 import { family } from "./family.js";
 import { transcript } from "./transcript.js";
 import { dollars, number, runHref, spaced, status } from "./words.js";
@@ -54,7 +54,13 @@ export async function renderRun(root, id, query, signal) {
   live({ type: ["run", "approval"] }, async (events) => {
     const decided = events.some((event) => event.subject.startsWith(`approval/${id}/`));
     if (decided || events.some((event) => event.subject === entity)) {
-      run = await read();
+      try {
+        run = await read();
+      } catch (error) {
+        if (error.status !== 410) throw error;
+        fill(notice, problem(error)).hidden = false;
+        return;
+      }
       await draw(decided);
     }
     if (events.some(tree.concerns)) await tree.update();
@@ -96,9 +102,8 @@ function turns(id) {
     location.hash = runHref(id, { after: turn > 1 ? version : 0 });
   }
   return h("section", { class: "card" }, h("h2", {}, "At any turn"),
-    h("div", { class: "action" }, input),
-    h("div", { class: "row" }, withTurn("Go to", go),
-      withTurn("Checkpoint", (turn) => showCheckpoint(id, turn)), withTurn("Fork", (turn) => showFork(id, turn))));
+    action("Go to", ({ turn }) => go(Number(turn)), { fields: [input] }),
+    h("div", { class: "row" }, withTurn("Checkpoint", (turn) => showCheckpoint(id, turn)), withTurn("Fork", (turn) => showFork(id, turn))));
 }
 
 function download(id, format, label) {
