@@ -56,7 +56,7 @@ class Link:
 
 
 async def read_step(store: Store, checkpoint: str) -> Step | None:
-    """None unless this is a checkpoint that asks, or asked, for an approval."""
+    """None unless this is a checkpoint of this instance that asks, or asked, for an approval."""
     try:
         now = await store.get(checkpoint)
     except NotFound:
@@ -65,6 +65,8 @@ async def read_step(store: Store, checkpoint: str) -> Step | None:
     if kind != "checkpoint" or now.fields.get("condition") != {"approval": True}:
         return None
     first, decision = (await store.history(checkpoint, limit=1)).items[0], None
+    if first.writer.origin is not None:  # a peer's: it is decided where its run executes
+        return None
     with suppress(NotFound):
         decision = (await store.history(f"approval/{id}", limit=1)).items[0].fields  # only the first counts
     request = dict(first.body)

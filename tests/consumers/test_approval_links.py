@@ -16,14 +16,14 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from consumers import TryLater
+from consumers import Sync, TryLater
 from consumers.approvals import Links, Pages, Smtp, mailer
 from consumers.approvals import smtp as smtp_module
 from consumers.approvals.mailer import compose
 from consumers.listener import listening
 from harness import Agent, Runs, tool
 from harness.testing import ScriptedModel, call
-from substrate import Invalid
+from substrate import Invalid, connect
 from tests.support.processes import free_port
 from tests.support.waiting import until
 
@@ -309,3 +309,15 @@ async def test_the_commands_link_still_works_after_it_is_killed(local, processes
     (secret,) = tmp_path.glob(".state/substrate/approvals-*.secret")
     assert secret.stat().st_mode & 0o777 == 0o600 and secret.read_text().strip() not in await log(local)
     assert url[-40:] not in first.stderr + second.stderr
+
+
+async def test_a_checkpoint_that_came_from_a_peer_gets_no_email(local, links, mail_server, tmp_path):
+    async with connect(tmp_path / "peer.db") as peer:
+        _, theirs, _ = await waiting(peer, id="theirs")
+        await Sync(local, peer).once()
+    await waiting(local, id="ours")
+    box = mail_server()
+    async with mailing(links, box):
+        await until(lambda: any("ours" in each["Subject"] for each in box.messages()))
+    assert [each["Subject"] for each in box.messages()] == ["Approve pay in run ours?"]
+    assert await links.issue(theirs, ANA) is None
