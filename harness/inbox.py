@@ -3,7 +3,7 @@
 import contextlib
 
 from harness.model import Json
-from substrate import Conflict, Invalid, NotFound, Observation, Store
+from substrate import Conflict, Gone, Invalid, NotFound, Observation, Store
 
 MAX_MESSAGE_CHARACTERS = 1_000_000
 
@@ -25,6 +25,10 @@ async def unread(store: Store, id: str, after: int | None) -> list[Observation]:
     """The next few messages after a version. Anything else written there, or written elsewhere, is passed over."""
     found: list[Observation] = []
     with contextlib.suppress(NotFound):
+        # This is asked before every turn and there is seldom anything, which the snapshot tells more cheaply.
+        with contextlib.suppress(Gone):
+            if (await store.get(f"message/{id}")).version == after:
+                return []
         while after is not None and not found:
             page = await store.history(f"message/{id}", after=after, limit=10)
             after = page.next

@@ -113,8 +113,10 @@ class LocalStore(Store):
         """Whose cursors and subscriptions these are. Whoever can open the database is its operator."""
         return OPERATOR if self._writer.tier == "local" else self._writer.id
 
-    async def _read(self, work: Callable[[Sql, Sees], T]) -> T:
-        return await self.engine.read(lambda sql: work(sql, self._look(sql) if self._look else None))
+    async def _read(self, work: Callable[[Sql, Sees], T], *, by_key: bool = False) -> T:
+        return await (self.engine.peek if by_key else self.engine.read)(
+            lambda sql: work(sql, self._look(sql) if self._look else None)
+        )
 
     async def _write(self, work: Callable[[Sql, Sees], T]) -> T:
         return await self.engine.write(lambda sql: work(sql, self._look(sql) if self._look else None))
@@ -154,7 +156,10 @@ class LocalStore(Store):
         if version is not None:
             check_number("version", version, 1)
         at_ms = _ms(at, "at")
-        return await self._read(lambda sql, _: history.snapshot(sql, entity, version, observation, at_ms))
+        return await self._read(
+            lambda sql, _: history.snapshot(sql, entity, version, observation, at_ms),
+            by_key=version is None and observation is None and at is None,
+        )
 
     async def list(
         self,
@@ -216,7 +221,7 @@ class LocalStore(Store):
         await self.engine.write(lambda sql: embeddings.save(sql, new))
 
     async def info(self) -> Info:
-        position, known = await self.engine.read(lambda sql: (log.last_position(sql), origins.every(sql)))
+        position, known = await self.engine.peek(lambda sql: (log.last_position(sql), origins.every(sql)))
         *earlier, origin = (each.origin for each in known)
         return Info(origin=origin, position=position, writer=self._writer, earlier_origins=earlier)
 

@@ -1,5 +1,6 @@
 """One row of the log, and the receipt, observation and event that are rendered from it."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from substrate.model import jsontext, times
@@ -8,7 +9,7 @@ from substrate.model.header import Change, Header, observation_hash, read_change
 from substrate.model.limits import EVENT_FIELDS_BYTES
 from substrate.model.merge import State, assignments
 from substrate.model.names import type_of
-from substrate.model.records import Observation, Receipt, Writer
+from substrate.model.records import Observation, Receipt, Tier, Writer, trusted
 
 _EVENT_TYPES = {
     "observe": "updated",
@@ -82,7 +83,8 @@ def _names(changed: list[Any]) -> list[str]:
 
 
 def receipt(entry: Entry, header: Header, *, replayed: bool) -> Receipt:
-    return Receipt(
+    return trusted(
+        Receipt,
         id=header.id,
         entity=entry.entity,
         position=entry.position,
@@ -90,13 +92,15 @@ def receipt(entry: Entry, header: Header, *, replayed: bool) -> Receipt:
         changed=_names(jsontext.decode(entry.changed)),
         shadowed=header.shadowed,
         replayed=replayed,
+        guest_token=None,
     )
 
 
 def observation(entry: Entry) -> Observation:
     header, change = read_header(entry.header), read_change(entry.change)
-    inherits = header.inherits
-    return Observation(
+    inherits, recorded_at, fields = header.inherits, times.from_ms(entry.recorded_at), change.get("fields", {})
+    return trusted(
+        Observation,
         id=header.id,
         entity=entry.entity,
         position=entry.position,
@@ -104,7 +108,7 @@ def observation(entry: Entry) -> Observation:
         origin=header.origin,
         op=header.op,
         kind=header.kind,
-        fields={**change.get("copied", {}), **change.get("fields", {})},
+        fields={**change["copied"], **fields} if "copied" in change else fields,
         unset=change.get("unset", []),
         body=jsontext.decode(entry.body) if entry.body else None,
         changed=_names(jsontext.decode(entry.changed)),
@@ -114,8 +118,8 @@ def observation(entry: Entry) -> Observation:
         erased=entry.change is None,
         stated_name=change.get("stated_name"),
         writer=_writer(entry, header),
-        recorded_at=times.from_ms(entry.recorded_at),
-        observed_at=times.from_ms(entry.observed_at),
+        recorded_at=recorded_at,
+        observed_at=recorded_at if header.observed_at is None else times.from_ms(entry.observed_at),
         caused_by=header.caused_by,
         frontier=header.frontier,
         hash=observation_hash(entry.header).hex(),
@@ -135,13 +139,16 @@ def event(entry: Entry) -> Event:
     most = len(entry.change or b"") + len(entry.changed)
     truncated = most > EVENT_FIELDS_BYTES and len(jsontext.encode(fields)) > EVENT_FIELDS_BYTES
     happened = "created" if entry.version == 1 and header.op == "observe" else _EVENT_TYPES[header.op]
-    return Event(
+    return trusted(
+        Event,
+        specversion="1.0",
         id=header.id,
         source=f"urn:substrate:{header.origin}",
         type=f"substrate.entity.{happened}",
         subject=entry.entity,
         time=times.from_ms(entry.recorded_at),
-        data=EventData(
+        data=trusted(
+            EventData,
             position=entry.position,
             entity=entry.entity,
             entity_type=entry.type,
@@ -156,8 +163,14 @@ def event(entry: Entry) -> Event:
             writer=_writer(entry, header),
             caused_by=header.caused_by,
         ),
+        previousposition=None,
     )
 
 
 def _writer(entry: Entry, header: Header) -> Writer:
-    return Writer(id=header.writer, tier=header.tier, origin=header.origin if entry.foreign_id else None)
+    return _shared_writer(header.writer, header.tier, header.origin if entry.foreign_id else None)
+
+
+@lru_cache(maxsize=1024)
+def _shared_writer(id: str, tier: Tier, origin: str | None) -> Writer:
+    return Writer(id=id, tier=tier, origin=origin)

@@ -80,7 +80,8 @@ Change = dict[str, Any]
 
 
 def read_header(data: bytes) -> Header:
-    return Header.model_validate_json(data)
+    header: Header = Header.__pydantic_validator__.validate_json(data)
+    return header
 
 
 def read_change(data: bytes | None) -> Change:

@@ -46,16 +46,19 @@ def assign(register: Register | None, write: Assignment, frontier: Mapping[str, 
     """The register after one more write, made by an instance that had seen others up to `frontier`."""
     if register is None:
         return Register((write,), frontier)
-    writes = [write, *register.survivors]
+    survivors = register.survivors
+    if len(survivors) == 1 and not frontier and survivors[0].origin == write.origin and survivors[0].seq < write.seq:
+        return Register((write,), register.seen)  # the usual case, to which the rule below comes down
+    writes = [write, *survivors]
     seen = _furthest(register.seen, frontier)
     for each in writes:
         seen[each.origin] = max(seen.get(each.origin, 0), each.seq - 1)
     # Kept non-empty even for forged frontiers in which every write claims to have seen the others.
-    survivors = [each for each in writes if each.seq > seen[each.origin]] or writes
-    survivors.sort(key=lambda each: each[:4], reverse=True)
-    for each in survivors:
+    unseen = [each for each in writes if each.seq > seen[each.origin]] or writes
+    unseen.sort(key=lambda each: each[:4], reverse=True)
+    for each in unseen:
         seen.pop(each.origin, None)
-    return Register(tuple(survivors), seen)
+    return Register(tuple(unseen), seen)
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class State:
 
     @cached_property
     def fields(self) -> dict[str, Any]:
-        return {name: each.winner.value for name, each in self.registers.items() if each.winner.present}
+        return {name: winner.value for name, each in self.registers.items() if (winner := each.survivors[0]).present}
 
     @cached_property
     def encoded_fields(self) -> bytes:
@@ -119,10 +122,16 @@ def assignments(header: Header, change: Change) -> Iterator[tuple[str, bool, Any
 
 
 def _differs(before: Register | None, after: Register) -> bool:
-    if before is None or not before.winner.present:
-        return after.winner.present
-    return not after.winner.present or jsontext.encode(before.winner.value) != jsontext.encode(after.winner.value)
+    new = after.survivors[0]
+    if before is None or not (old := before.survivors[0]).present:
+        return new.present
+    # Python's equality would miss 1 becoming 1.0 or true, and a new order of keys.
+    return not new.present or old.value != new.value or jsontext.encode(old.value) != jsontext.encode(new.value)
 
 
 def _furthest(left: Mapping[str, int], right: Mapping[str, int]) -> dict[str, int]:
-    return {**left, **{origin: seq for origin, seq in right.items() if seq > left.get(origin, 0)}}
+    furthest = dict(left)
+    for origin, seq in right.items():
+        if seq > furthest.get(origin, 0):
+            furthest[origin] = seq
+    return furthest

@@ -7,7 +7,22 @@ from pydantic import BaseModel, ConfigDict, Field
 from substrate.model.times import Time
 
 Item = TypeVar("Item")
+Model = TypeVar("Model", bound=BaseModel)
+_set = object.__setattr__
 Tier = Literal["local", "signed", "token", "guest"]
+
+
+def trusted(model: type[Model], **members: Any) -> Model:
+    """A model made from values that the store itself produced, several times faster than validating them.
+
+    Give every member, in the order of their declaration.
+    """
+    made = object.__new__(model)
+    _set(made, "__dict__", members)
+    _set(made, "__pydantic_fields_set__", set(members))
+    _set(made, "__pydantic_extra__", None)
+    _set(made, "__pydantic_private__", None)
+    return made
 
 
 class Record(BaseModel):

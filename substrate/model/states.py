@@ -4,7 +4,7 @@ from typing import Any
 
 from substrate.model import jsontext, times
 from substrate.model.merge import Assignment, Register, State
-from substrate.model.records import LostWrite, Snapshot
+from substrate.model.records import LostWrite, Snapshot, trusted
 
 DELETED = "$deleted"  # the name under which a conflict over the deleted flag is shown
 _CONFLICTED = "conflicted"
@@ -45,7 +45,8 @@ def unpack_register(packed: bytes) -> Register:
 
 def snapshot(entity: str, state: State) -> Snapshot:
     registers = state.registers
-    return Snapshot(
+    return trusted(
+        Snapshot,
         entity=entity,
         version=state.version,
         fields=state.fields,
@@ -74,7 +75,8 @@ def _lost(write: Assignment) -> LostWrite:
 
 
 def _pack(register: Register) -> list[Any]:
-    return [register.seen, register.winner[:5], *map(tuple, register.survivors[1:])]
+    survivors, seen = register
+    return [seen, survivors[0][:5]] if len(survivors) == 1 else [seen, survivors[0][:5], *map(tuple, survivors[1:])]
 
 
 def _unpack(packed: list[Any], value: Any) -> Register:

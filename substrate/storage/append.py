@@ -29,7 +29,7 @@ from substrate.model.header import (
 )
 from substrate.model.limits import StoreLimits
 from substrate.model.merge import State, merge
-from substrate.model.records import Receipt, Writer
+from substrate.model.records import Receipt, Writer, trusted
 from substrate.model.replicas import Arrival
 from substrate.model.writes import ForkSource, Write, locate
 from substrate.storage import arrivals, erasure, history, links, log, snapshots
@@ -63,14 +63,23 @@ class _Staged(NamedTuple):
 
 
 class Batch:
-    def __init__(self, sql: Sql, origin: Origin, limits: StoreLimits, now_ms: int, requests: Sequence[Append]) -> None:
+    def __init__(
+        self,
+        sql: Sql,
+        origin: Origin,
+        limits: StoreLimits,
+        now_ms: int,
+        requests: Sequence[Append],
+        recent: snapshots.Recent | None = None,
+    ) -> None:
+        self._recent = recent
         self.sql, self.now_ms, self._origin, self._limits = sql, now_ms, origin, limits
         last = sql.one("SELECT position, chain FROM log ORDER BY position DESC LIMIT 1")
         self._position, self._chain = last or (0, CHAIN_START)
         entities = {draft.write.entity for request in requests for draft in request.drafts}
         entities |= {_policy_of(entity) for entity in entities}
         entities.update(arrival.header.entity for request in requests for arrival in request.arrivals)
-        self._states = snapshots.load(sql, list(entities))
+        self._states = snapshots.load(sql, list(entities), recent)
         self._keys = _used_keys(sql, requests)
         self._pending: list[_Staged] = []
 
@@ -102,6 +111,10 @@ class Batch:
         self.sql.insert("log", Entry._fields, [each.entry for each in pending])
         latest = {each.entry.entity: each for each in pending}
         current = [snapshots.row(entity, each.entry.position, each.after) for entity, each in latest.items()]
+        if self._recent:
+            for row, each in zip(current, latest.values(), strict=True):
+                if each.before.version:  # most new entities are not written again soon
+                    self._recent.keep(row[-2], row[-1], each.after)
         past = [snapshots.past_row(each.entry.entity, each.after) for each in pending]
         snapshots.save(self.sql, current, list(filter(None, past)))
         for entry, before, after in pending:
@@ -195,7 +208,8 @@ class Batch:
         inherits: Inherited | None,
     ) -> Header:
         origin = self._origin.origin
-        return Header(
+        return trusted(
+            Header,
             v=1,
             origin=origin,
             seq=self._next_position,

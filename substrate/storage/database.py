@@ -65,6 +65,7 @@ class Lock(Protocol):
 class Database(Protocol):
     """Blocking, and safe to share between threads. Any failure of the storage is raised as `Unavailable`."""
 
+    is_embedded: bool  # whether it runs in this process, so that a read never waits for a network or a lock
     poll_seconds: float  # how often to look for other processes' commits
 
     def watch(self, wake: Callable[[], None]) -> None:

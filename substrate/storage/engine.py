@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 from substrate.errors import NotOpen, SubstrateError, TooLarge, Unavailable
 from substrate.model.limits import StoreLimits
 from substrate.model.records import Receipt
-from substrate.storage import erasure, origins
+from substrate.storage import erasure, origins, snapshots
 from substrate.storage.append import Append, Batch
 from substrate.storage.database import Corrupt, Database, Sql, savepoint
 
@@ -44,6 +44,7 @@ class Engine:
         self.origin = _current_origin(database)
         self.on_append: Callable[[], None] = lambda: None
         self.on_commit: Callable[[int, float], None] = lambda observations, seconds: None  # on the writer's thread
+        self._recent = snapshots.Recent()
         self._closed = False
         self._room = asyncio.Semaphore(_QUEUED_REQUESTS)
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
@@ -55,6 +56,14 @@ class Engine:
         """Run `work` on one consistent view."""
         self._check_open()
         return await self._loop.run_in_executor(self._readers, self._read, work)
+
+    async def peek(self, work: Callable[[Sql], T]) -> T:
+        """Like `read`, for a few look-ups by key. In a local file those take less time than changing threads does."""
+        if not self.database.is_embedded:
+            return await self.read(work)
+        await asyncio.sleep(0)  # a caller that loops must still let others run
+        self._check_open()
+        return self._read(work)
 
     async def write(self, work: Callable[[Sql], T]) -> T:
         """Run `work`, which changes something other than the log, in the next commit."""
@@ -113,6 +122,7 @@ class Engine:
                 self._loop.call_soon_threadsafe(self._answer, group, outcomes)
 
     def _scrub(self) -> None:
+        self._recent = snapshots.Recent()
         if self._read(erasure.needs_scrub):
             self.database.scrub()
 
@@ -147,7 +157,7 @@ class Engine:
         outcomes: dict[int, Any] = {}
         appends = {index: work for index, work in enumerate(works) if isinstance(work, Append)}
         if appends:
-            batch = Batch(sql, self.origin, self.limits, now_ms(), list(appends.values()))
+            batch = Batch(sql, self.origin, self.limits, now_ms(), list(appends.values()), self._recent)
             outcomes = {index: _outcome(batch.append, request) for index, request in appends.items()}
             batch.flush()
         for index, work in enumerate(works):

@@ -75,6 +75,7 @@ class _Transaction:
 
 
 class PostgresDatabase:
+    is_embedded = False
     poll_seconds = 1.0
 
     def __init__(self, url: str) -> None:

@@ -9,17 +9,38 @@ from substrate.storage import log
 from substrate.storage.database import Row, Sql, chunks, marks
 
 KEPT_EVERY = 64
+_RECENT_STATES = 256
+_RECENT_BYTES = 8192
 COLUMNS = ("entity", "type", "position", "deleted", "fields", "state")
 PAST_COLUMNS = ("entity", "version", "fields", "state")
 
 
-def load(sql: Sql, entities: Sequence[str]) -> dict[str, State]:
+class Recent:
+    """The states that a writer saved last, so that it need not decode them again for its next commit.
+
+    They are found by their stored bytes, so another process's write can only make one miss.
+    """
+
+    def __init__(self) -> None:
+        self._states: dict[tuple[bytes, bytes], State] = {}
+
+    def keep(self, fields: bytes, packed: bytes, state: State) -> None:
+        if len(fields) + len(packed) <= _RECENT_BYTES:
+            if len(self._states) >= _RECENT_STATES:
+                self._states.clear()
+            self._states[fields, packed] = state
+
+    def unpack(self, fields: bytes, packed: bytes) -> State:
+        return self._states.pop((fields, packed), None) or states.unpack(fields, packed)
+
+
+def load(sql: Sql, entities: Sequence[str], recent: Recent | None = None) -> dict[str, State]:
     """The current state of each; `State()` for one that does not exist."""
-    found = dict.fromkeys(entities, State())
+    found, unpack = dict.fromkeys(entities, State()), recent.unpack if recent else states.unpack
     for some in chunks(entities):
         statement = f"SELECT entity, fields, state FROM snapshots WHERE entity IN ({marks(len(some))})"
         for entity, fields, state in sql.all(statement, *some):
-            found[entity] = states.unpack(fields, state)
+            found[entity] = unpack(fields, state)
     return found
 
 

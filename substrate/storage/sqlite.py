@@ -56,6 +56,7 @@ class Transaction:
 
 
 class SqliteDatabase:
+    is_embedded = True
     poll_seconds = 0.025
 
     def __init__(self, path: str) -> None:

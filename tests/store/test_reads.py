@@ -197,3 +197,23 @@ async def test_types_that_are_not_a_list_are_refused(store):
     for types in 5, (name for name in ["task"]):
         with pytest.raises(Invalid, match="Give a list"):
             await store.events(types=types)
+
+
+async def test_records_that_skip_validation_have_every_member_in_order(local):
+    receipt = await local.observe("t/1", {"a": 1})
+    (event,), (observation,) = (await local.events()).items, (await local.history("t/1")).items
+
+    for record in (receipt, event, event.data, observation, await local.get("t/1")):
+        assert list(vars(record)) == list(type(record).model_fields)
+        assert type(record).model_validate_json(record.model_dump_json()) == record
+
+
+async def test_changing_what_was_read_or_written_changes_nothing_stored(local):
+    value = {"list": [1]}
+    for _ in range(2):
+        await local.observe("t/1", value)
+    value["list"].append(2)
+    (await local.get("t/1")).fields["list"].append(3)
+    await local.observe("t/1", {"other": 1})
+
+    assert (await local.get("t/1")).fields == {"list": [1], "other": 1}
