@@ -1,5 +1,6 @@
 """What the store gives back: plain frozen values, the same on every kind of connection."""
 
+from functools import cache
 from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -12,17 +13,22 @@ _set = object.__setattr__
 Tier = Literal["local", "signed", "token", "guest"]
 
 
-def trusted(model: type[Model], **members: Any) -> Model:
+def trusted(model: type[Model], members: dict[str, Any]) -> Model:
     """A model made from values that the store itself produced, several times faster than validating them.
 
     Give every member, in the order of their declaration.
     """
     made = object.__new__(model)
     _set(made, "__dict__", members)
-    _set(made, "__pydantic_fields_set__", set(members))
+    _set(made, "__pydantic_fields_set__", _member_names(model))
     _set(made, "__pydantic_extra__", None)
     _set(made, "__pydantic_private__", None)
     return made
+
+
+@cache
+def _member_names(model: type[BaseModel]) -> set[str]:
+    return set(model.model_fields)  # shared, since the models are frozen
 
 
 class Record(BaseModel):

@@ -47,14 +47,16 @@ def snapshot(entity: str, state: State) -> Snapshot:
     registers = state.registers
     return trusted(
         Snapshot,
-        entity=entity,
-        version=state.version,
-        fields=state.fields,
-        provenance={name: registers[name].winner.observation for name in state.fields},
-        pinned=sorted(name for name in registers if state.is_pinned(name)),
-        conflicts=_conflicts(state),
-        deleted=state.deleted,
-        updated_at=times.from_ms(state.updated_at),
+        {
+            "entity": entity,
+            "version": state.version,
+            "fields": state.fields,
+            "provenance": {name: registers[name].winner.observation for name in state.fields},
+            "pinned": sorted(name for name in registers if state.is_pinned(name)),
+            "conflicts": _conflicts(state),
+            "deleted": state.deleted,
+            "updated_at": times.from_ms(state.updated_at),
+        },
     )
 
 
