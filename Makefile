@@ -6,7 +6,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 ALSO_ON_POSTGRES := tests/store tests/signals tests/access tests/harness tests/consumers
 
-.PHONY: help install run test simulate check format constraints
+.PHONY: help install run test simulate bench check format constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -24,6 +24,9 @@ test: $(INSTALLED) ## Run the tests; ARGS="tests/cli -x" passes options
 simulate: $(INSTALLED) ## Simulate syncing peers with 10,000 seeds; ARGS="1 42" runs one, from seed 42
 	$(BIN)/python -m tests.peers.simulation $(ARGS)
 
+bench: .venv/.installed-bench ## Measure beside the peers and write docs/benchmarks.md; ARGS=--quick only prints
+	$(BIN)/python -m benchmarks $(ARGS)
+
 check: $(INSTALLED) ## Check style, formatting, types and the direction of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -37,12 +40,17 @@ format: $(INSTALLED) ## Fix what can be fixed of style and formatting
 # Needs only uv, so that it works while constraints.txt and pyproject.toml disagree.
 constraints: | $(BIN)/pip ## Pin what pyproject.toml needs in constraints.txt; ARGS=--upgrade moves the pins
 	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip compile pyproject.toml --all-extras --python $(BIN)/python --python-version 3.11 \
+	$(BIN)/uv pip compile pyproject.toml --all-extras --group bench --python $(BIN)/python --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file constraints.txt $(ARGS)
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Python 3.11 or later was not found. Name it: make PYTHON=/path/to/python"; exit 1; }
 	$(PYTHON) -m venv .venv
+
+.venv/.installed-bench: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check 'pip>=25.1'  # the first with --group
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --group bench
+	@touch $@
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing into .venv. The first time takes about a minute."
