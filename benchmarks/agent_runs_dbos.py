@@ -36,7 +36,7 @@ def _launched(path: Path, script: Script, entered_at: list[float]) -> Iterator[C
     @DBOS.workflow()
     def agent() -> None:
         entered_at.append(time.perf_counter())
-        messages: list[Json] = [{"role": "user", "content": REQUEST}]
+        messages: list[Json] = [{"by": "user", "content": REQUEST}]
         while (reply := model(messages))["content"][-1]["type"] == "tool_use":
             messages += [reply, tool(reply["content"][-1])]
 

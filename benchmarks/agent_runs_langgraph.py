@@ -45,7 +45,7 @@ def _thread(name: str) -> Json:
 
 def run(path: Path, script: Script, snapshots: bool = False) -> None:
     with _graph(path, script, snapshots) as graph:
-        graph.invoke({"messages": [{"role": "user", "content": REQUEST}]}, _thread("run"), durability="sync")
+        graph.invoke({"messages": [{"by": "user", "content": REQUEST}]}, _thread("run"), durability="sync")
 
 
 def resume_and_fork(path: Path, script: Script, snapshots: bool = False) -> dict[str, float]:

@@ -1,4 +1,7 @@
-"""The model and the tool that every side calls. A call costs the same on each side, and at each turn."""
+"""The model and the tool that every side calls. A call costs the same on each side, and at each turn.
+
+Messages say `by` for `role`, or LangGraph would spend time turning them into LangChain objects.
+"""
 
 import random
 import sqlite3
@@ -38,9 +41,9 @@ class Script:
         if done == self.turns:
             self._check(messages)
             self.at_end()
-            return {"role": "assistant", "content": [{"type": "text", "text": "Done."}]}
+            return {"by": "assistant", "content": [{"type": "text", "text": "Done."}]}
         call = {"type": "tool_use", "id": f"toolu_{done:04}", "name": "read_page", "input": {"page": done}}
-        return {"role": "assistant", "content": [{"type": "text", "text": self._replies[done]}, call]}
+        return {"by": "assistant", "content": [{"type": "text", "text": self._replies[done]}, call]}
 
     def page(self, page: int) -> str:
         return self._results[page]
@@ -48,7 +51,7 @@ class Script:
     def result(self, call: Json) -> Json:
         """The message that answers a call, for a side that builds its own transcript."""
         block = {"type": "tool_result", "tool_use_id": call["id"], "content": self.page(call["input"]["page"])}
-        return {"role": "user", "content": [block]}
+        return {"by": "user", "content": [block]}
 
     def _check(self, messages: list[Json]) -> None:
         replies = [message["content"][0]["text"] for message in messages[1::2]]
