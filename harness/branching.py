@@ -29,7 +29,7 @@ class PastEffect:
 
 async def fork(store: Store, run: Run, turn: int, entity: str, message: str | None) -> None:
     """Make the new run, queued. Making the same fork twice makes one."""
-    then = await _after_turn(store, run, turn)
+    then = await after_turn(store, run, turn)
     source = {"run": run.id, "turn": turn, "version": then.version}
     fields = {
         **(await _without_peers(store, run, then) if isinstance(then, home.AtHome) else {}),
@@ -62,7 +62,7 @@ async def rewind(store: Store, run: Run, turn: int, message: str | None) -> None
     """Queue the run again from an earlier turn. What it has spent stays spent."""
     if run.is_held:
         raise held_elsewhere(run.id)
-    then = await _after_turn(store, run, turn)
+    then = await after_turn(store, run, turn)
     place = {"turn": turn, "to": then.version, "at": run.version + len(run.repairs) + 1}
     fields = {**entries.QUEUED, **entries.NOTHING_UNDER_WAY, "turns": turn, "settled": turn, "rewound": place}
     if run.fields.get("contract"):
@@ -82,7 +82,7 @@ async def effects_after(store: Store, run: Run, turn: int) -> list[PastEffect]:
     effects = (await read_setup(store, run.entity)).effects
     named: dict[str, tuple[int, PastEffect]] = {}  # the latest turn's calls, with that turn's version
     started: dict[tuple[int, str], PastEffect] = {}
-    after = (await _after_turn(store, run, turn)).version
+    after = (await after_turn(store, run, turn)).version
     async for each in home.observations(store, run.entity, after if run.local else 0):
         if each.version <= after:
             continue
@@ -110,7 +110,7 @@ def _message(entity: str, text: str | None) -> list[Json]:
     return [] if text is None else [message_write(entity.partition("/")[2], text)]
 
 
-async def _after_turn(store: Store, run: Run, turn: int) -> Snapshot:
+async def after_turn(store: Store, run: Run, turn: int) -> Snapshot:
     """The checkpoint just after a turn and its tool results, found without reading the transcript."""
     settled = run.fields.get("settled", 0)
     if type(turn) is not int or not 0 <= turn <= settled:

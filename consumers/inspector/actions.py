@@ -80,7 +80,7 @@ async def evidence(runs: Runs, /, *, run: str) -> Json:
 @_action
 async def turn(runs: Runs, /, *, run: str, turn: int) -> Any:
     """The checkpoint from which a fork at this turn would start."""
-    return await branching._after_turn(runs.store, await runs.get(run), turn)
+    return await branching.after_turn(runs.store, await runs.get(run), turn)
 
 
 @_action

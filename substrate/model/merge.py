@@ -4,7 +4,7 @@ Each field, and the deleted flag, is a register. It keeps the writes that no oth
 `correct` beats `observe` beats `unpin`, then the latest (recorded_at, origin, seq) wins; the rest are conflicts.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -90,27 +90,36 @@ class State:
 
 def merge(state: State, header: Header, change: Change) -> tuple[State, list[str]]:
     """The state with one more observation in it, and the fields whose value that changed."""
-    version = state.version + 1 + (header.inherits.count if header.inherits else 0)
-    updated_at, frontier = (
-        max(state.updated_at, header.recorded_at),
-        _furthest(state.frontier, {header.origin: header.seq}),
-    )
-    if state.erased or header.op == "erase":  # it beats everything, earlier or later
-        return State(version, updated_at, frontier, erased=True), []
-    precedence = (_RANKS.get(header.op, OBSERVE), header.recorded_at, header.origin, header.seq)
-    registers, deletion, changed = dict(state.registers), state.deletion, []
-    for name, present, value in assignments(header, change):
-        before = registers.get(name)
-        registers[name] = after = assign(before, Assignment(*precedence, present, value), header.frontier)
-        if _differs(before, after):
-            changed.append(name)
-    if header.op in ("delete", "restore"):
-        deletion = assign(deletion, Assignment(*precedence, header.op == "delete"), header.frontier)
-    return State(version, updated_at, frontier, registers, deletion), changed
+    after = merge_all(state, [(header, change)])
+    written = () if after.erased else assignments(header, change)
+    return after, [name for name, _, _ in written if _differs(state.registers.get(name), after.registers[name])]
+
+
+def merge_all(state: State, observations: Iterable[tuple[Header, Change]]) -> State:
+    version, updated_at, deletion, erased = state.version, state.updated_at, state.deletion, state.erased
+    frontier, registers = dict(state.frontier), dict(state.registers)
+    for header, change in observations:
+        op, recorded_at, origin, seq, seen = header.op, header.recorded_at, header.origin, header.seq, header.frontier
+        version += 1 + (header.inherits.count if header.inherits else 0)
+        updated_at, frontier[origin] = max(updated_at, recorded_at), max(frontier.get(origin, 0), seq)
+        if erased or op == "erase":  # it beats everything, earlier or later
+            registers, deletion, erased = {}, None, True
+            continue
+        rank = _RANKS.get(op, OBSERVE)
+        for name, present, value in assignments(header, change):
+            write = Assignment(rank, recorded_at, origin, seq, present, value)
+            registers[name] = assign(registers.get(name), write, seen)
+        if op in ("delete", "restore"):
+            deletion = assign(deletion, Assignment(rank, recorded_at, origin, seq, op == "delete"), seen)
+    return State(version, updated_at, frontier, registers, deletion, erased)
 
 
 def assignments(header: Header, change: Change) -> Iterator[tuple[str, bool, Any]]:
     """Each field that an observation writes: its name, whether it is set, and its value."""
+    if not header.shadowed and "copied" not in change and "unset" not in change:
+        for name, value in change.get("fields", {}).items():
+            yield name, True, value
+        return
     values = {**change.get("copied", {}), **change.get("fields", {})}
     unset = dict.fromkeys(change.get("unset", ()))
     shadowed = set(header.shadowed)

@@ -11,7 +11,7 @@ from substrate.errors import Gone, NotFound
 from substrate.model import entries, states
 from substrate.model.header import Header, Inherited, read_change, read_header
 from substrate.model.limits import MAX_PAGE, MAX_POSITION, PAGE_BYTES
-from substrate.model.merge import State, merge
+from substrate.model.merge import State, merge_all
 from substrate.model.records import Observation, Page, Snapshot
 from substrate.storage import log, snapshots
 from substrate.storage.database import Sql
@@ -72,11 +72,9 @@ def past(
         _not_erased(sql, place.entity)
     if place.within is None:
         return place.entity, snapshots.at_version(sql, place.entity, place.version)
-    state = State()
-    for entry in log.of_entity(sql, place.entity, 0, place.version):
-        if _is_within(header := read_header(entry.header), place.within):
-            state, _ = merge(state, header, read_change(entry.change))
-    return place.entity, state
+    read = ((read_header(each.header), each.change) for each in log.of_entity(sql, place.entity, 0, place.version))
+    inherited = ((header, read_change(change)) for header, change in read if _is_within(header, place.within))
+    return place.entity, merge_all(State(), inherited)
 
 
 def page(sql: Sql, entity: str, after: int, limit: int) -> Page[Observation]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from substrate.model import names, states
 from substrate.model.header import read_change, read_header
-from substrate.model.merge import State, merge
+from substrate.model.merge import State, merge_all
 from substrate.storage import log
 from substrate.storage.database import Row, Sql, chunks, marks
 
@@ -52,9 +52,8 @@ def at_version(sql: Sql, entity: str, version: int) -> State:
         version,
     )
     state = states.unpack(*kept) if kept else State()
-    for entry in log.of_entity(sql, entity, state.version, version):
-        state, _ = merge(state, read_header(entry.header), read_change(entry.change))
-    return state
+    later = log.of_entity(sql, entity, state.version, version)
+    return merge_all(state, ((read_header(entry.header), read_change(entry.change)) for entry in later))
 
 
 def row(entity: str, position: int, state: State) -> Row:
