@@ -6,7 +6,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 ALSO_ON_POSTGRES := tests/store tests/signals tests/access tests/harness tests/consumers
 
-.PHONY: help install run test simulate bench check format constraints
+.PHONY: help install run test simulate storm bench check format constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -26,6 +26,9 @@ simulate: $(INSTALLED) ## Simulate syncing peers with 10,000 seeds; ARGS="1 42" 
 
 bench: .venv/.installed-bench ## Measure beside the peers and write docs/benchmarks.md; ARGS=--quick only prints
 	$(BIN)/python -m benchmarks $(ARGS)
+
+storm: $(INSTALLED) ## Run a storm of faults and check it; ARGS="--mutant all" shows that the checks can fail
+	$(BIN)/python -m tests.storm $(ARGS)
 
 check: $(INSTALLED) ## Check style, formatting, types and the direction of imports
 	$(BIN)/ruff check .

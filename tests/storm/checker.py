@@ -1,0 +1,184 @@
+"""Judges a storm from its folder: the clients' ledgers, and the two database files read as docs/format.md says.
+
+It imports nothing of the product. Each check yields what is wrong.
+"""
+
+import json
+import sqlite3
+from collections import Counter, defaultdict
+from contextlib import closing
+
+from tests.storm.ledger import Ledgers
+
+SYNCED = ("item/", "note/")
+
+
+class Evidence:
+    def __init__(self, folder):
+        self.ledgers, self.logs, self.snapshots = Ledgers(folder), {}, {}
+        self.lines = self.ledgers.lines
+        for side in "ab":
+            with closing(sqlite3.connect(folder / f"{side}.db")) as database:
+                rows = database.execute("SELECT position, header, change FROM log ORDER BY position")
+                self.logs[side] = [_observation(*row) for row in rows]
+                rows = database.execute("SELECT entity, fields FROM snapshots")
+                self.snapshots[side] = {entity: json.loads(fields) for entity, fields in rows}
+        self.runs = {line["run"]: self.snapshots["a"].get(f"run/{line['run']}", {}) for line in self.told("run")}
+
+    def told(self, what):
+        return self.lines("storm", what)
+
+
+def _observation(position, header, change):
+    seen = {"fields": {}, "unset": [], "frontier": {}, **json.loads(change or "{}"), **json.loads(header)}
+    return {**seen, "position": position, "id": f"{seen['origin']}-{seen['seq']}"}
+
+
+def writes(evidence):
+    """Every acknowledged write is there once, as it was sent and where its receipt says. No other write is there."""
+    sent = {w["fields"]["mark"]: w for line in evidence.lines("writer-*", "sent") for w in line["writes"]}
+    for side, log in evidence.logs.items():
+        saved = defaultdict(list)
+        for each in log:
+            if mark := each["fields"].get("mark"):
+                saved[mark].append(each)
+                if any(each[key] != sent.get(mark, {}).get(key) for key in ("entity", "fields", "unset")):
+                    yield f"{side} holds {mark}, which nobody sent in that form"
+        for line in evidence.lines(f"writer-{side}*", "acknowledged"):
+            found = [(each["id"], each["position"]) for each in saved[line["mark"]]]
+            if found != [(line["id"], line["position"])]:
+                yield f"{line['mark']} was acknowledged at {line['position']}, but {side} has it at {found}"
+
+
+def events(evidence):
+    """Every event that anyone was given has a committed write, with those values."""
+    for side, log in evidence.logs.items():
+        at = {each["position"]: each for each in log}
+        for line in evidence.lines(f"consumer-{side}", "event") + evidence.lines(f"receiver-{side}", "event"):
+            each = at.get(line["position"])
+            if not each or (each["id"], each["entity"]) != (line["id"], line["entity"]):
+                yield f"{side} signalled {line['id']} at {line['position']}, which is not in its log"
+            elif each["entity"].startswith("note/") and line["fields"] != each["fields"]:  # written once, so all is new
+                yield f"{side} signalled {line['fields']} at {line['position']}, but saved {each['fields']}"
+
+
+def consumers(evidence):
+    """Each saw the whole log in order. Only a restart may go back, and nothing may go past an event."""
+    for side, log in evidence.logs.items():
+        index, reached = {each["position"]: n for n, each in enumerate(log)}, 0
+        for life in evidence.ledgers.lives(f"consumer-{side}"):
+            if not (seen := [line["position"] for line in life]):
+                continue
+            start = min(index.get(seen[0], 0), reached)
+            due = [each["position"] for each in log[start : start + len(seen)]]
+            if seen != due:
+                got, wanted = next(pair for pair in zip(seen, [*due, None], strict=False) if pair[0] != pair[1])
+                yield f"consumer-{side} was given {got} when {wanted} was due"
+            reached = max(reached, index.get(seen[-1], -1) + 1)
+        if reached != len(log):
+            yield f"consumer-{side} saw {reached} of {len(log)} events"
+
+
+def snapshots(evidence):
+    """The stored snapshots equal a rebuild from the log: this one, and the product's own."""
+    for side, log in evidence.logs.items():
+        unseen = {each["entity"]: {} for each in log}  # for each field, the writes that no other write of it had seen
+        for each in log:
+            knew, fields = {**each["frontier"], each["origin"]: each["seq"]}, unseen[each["entity"]]
+            for name in [*each["fields"], *each["unset"]]:
+                fields[name] = [w for w in fields.get(name, []) if w["seq"] > knew.get(w["origin"], 0)] + [each]
+        for entity in unseen.keys() | evidence.snapshots[side].keys():
+            stored, fields = evidence.snapshots[side].get(entity, {}), unseen.get(entity, {})
+            for name in stored.keys() | fields.keys():
+                latest = max((w["recorded_at"] for w in fields.get(name, [])), default=None)
+                allowed = [w["fields"].get(name, ...) for w in fields.get(name, []) if w["recorded_at"] == latest]
+                if stored.get(name, ...) not in allowed:
+                    yield f"{name} of {entity} is {stored.get(name)!r} on {side}, but its log gives {allowed}"
+    for line in evidence.told("verified"):
+        if not line["report"]["ok"]:
+            yield f"{line['side']} does not verify: {line['report']}"
+
+
+def peers(evidence):
+    """Both hold the same observations, once each, and the same snapshots."""
+    held = [
+        Counter((each["id"], each["digest"]) for each in log if each["entity"].startswith(SYNCED))
+        for log in evidence.logs.values()
+    ]
+    for key in held[0] | held[1]:
+        if (held[0][key], held[1][key]) != (1, 1):
+            yield f"{key[0]} is {held[0][key]} times on a, and {held[1][key]} times on b"
+    a, b = evidence.snapshots.values()
+    for entity in a | b:
+        if entity.startswith(SYNCED) and a.get(entity) != b.get(entity):
+            yield f"{entity} is {a.get(entity)} on a, but {b.get(entity)} on b"
+
+
+def effects(evidence):
+    """No effect happened twice, and a run that succeeded without a doubt had its effect."""
+    paid = Counter(line["run"] for line in evidence.lines("effect", "effect"))
+    doubted = {line["run"] for line in evidence.told("in_doubt")}
+    for id, run in evidence.runs.items():
+        if paid[id] > 1 or (not paid[id] and run.get("status") == "succeeded" and id not in doubted):
+            yield f"{id} paid {paid[id]} times"
+
+
+def budgets(evidence):
+    """The calls that reached the model cost no more than was charged, and that never passed the limit."""
+    for budget in evidence.told("budget"):
+        name, limit = budget["name"], budget["limit"]
+        bill = sum(line["microdollars"] for line in evidence.told("model_call") if line["budget"] == name)
+        history = [each["fields"] for each in evidence.logs["a"] if each["entity"] == f"budget/{name}"]
+        spent = [0] + [fields["spent_microdollars"] for fields in history if "spent_microdollars" in fields]
+        if bill > spent[-1] or max(spent) > limit:
+            yield f"{name} allows {limit}; the model billed {bill}, and up to {max(spent)} was charged"
+
+
+def progress(evidence):
+    """The faults happened and the work finished, so that the other checks had something to judge."""
+    planned = Counter((kind, target) for kind, target, _ in evidence.told("plan")[0]["faults"])
+    for kind, target in planned - Counter((line["kind"], line["target"]) for line in evidence.told("fault")):
+        yield f"the fault '{kind} {target}' did not happen"
+    acknowledged = evidence.lines("writer-*", "acknowledged")
+    sent = {w["fields"]["mark"] for line in evidence.lines("writer-*", "sent") for w in line["writes"]}
+    for mark in sent - {line["mark"] for line in acknowledged}:
+        yield f"{mark} was never acknowledged"
+    for id, run in evidence.runs.items():
+        if run.get("status") != "succeeded" and (id[:5], run.get("reason")) != ("tight", "budget_exhausted"):
+            yield f"{id} ended as {run.get('status')} ({run.get('reason')})"
+    for line in evidence.told("exit"):
+        if line["name"] != "consumer-b" or "Unavailable" not in line["said"]:  # it gives up if no webhook ever arrives
+            yield f"{line['name']} ended by itself: {line['said']}"
+    counted = figures(evidence)
+    needed = ["writes", "events handled", "webhook events", "effects", "model calls", "runs out of budget"]
+    needed += ["replayed writes"] * (("kill", "writer-a") in planned)
+    needed += ["refused writes"] * (("fill", "server-a") in planned)
+    needed += ["calls in doubt"] * (("kill", "worker") in planned)
+    yield from (f"there were no {name}" for name in needed if not counted[name])
+    if len(evidence.told("verified")) != 2:
+        yield "the storm did not reach its end"
+
+
+def figures(evidence):
+    acknowledged = evidence.lines("writer-*", "acknowledged")
+    return {
+        "faults": len(evidence.told("fault")),
+        "writes": len({line["mark"] for line in acknowledged}),
+        "replayed writes": sum(line["replayed"] for line in acknowledged),
+        "refused writes": len(evidence.lines("writer-*", "refused")),
+        "events handled": len(evidence.lines("consumer-*", "event")),
+        "webhook events": len(evidence.lines("receiver-*", "event")),
+        "runs": len(evidence.runs),
+        "effects": len(evidence.lines("effect", "effect")),
+        "calls in doubt": len(evidence.told("in_doubt")),
+        "model calls": len(evidence.told("model_call")),
+        "runs out of budget": sum(run.get("reason") == "budget_exhausted" for run in evidence.runs.values()),
+    }
+
+
+CHECKS = (writes, events, consumers, snapshots, peers, effects, budgets, progress)
+
+
+def violations(evidence):
+    """For each check that fails, what it found."""
+    return {check.__name__: found for check in CHECKS if (found := list(check(evidence)))}

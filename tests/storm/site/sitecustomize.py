@@ -1,0 +1,9 @@
+"""Python imports this at the start of each of the storm's processes, since its folder is on their PYTHONPATH."""
+
+import os
+
+if names := os.environ.get("STORM_MUTANTS"):
+    from tests.storm.mutants import MUTANTS
+
+    for name in names.split(","):
+        MUTANTS[name].apply()

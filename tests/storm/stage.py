@@ -1,0 +1,187 @@
+"""What the storm blows on: two servers and their clients. Only processes started here are ever signalled."""
+
+import asyncio
+import socket
+import sys
+from collections import defaultdict
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+
+from harness import Runs
+from harness.testing import ScriptedModel, call, reply, say
+from substrate import NotFound, Unavailable, connect
+from tests.storm.agents import CALL_MICRODOLLARS, OUTPUT_TOKENS, clerk
+from tests.storm.ledger import Ledger, Ledgers
+from tests.support.processes import ROOT, SUBSTRATE, TOKEN, Processes
+from tests.support.receivers import Receiver
+from tests.support.waiting import until
+
+SIDES = ("a", "b")
+WRITERS = ("writer-a", "writer-a-file", "writer-b")
+CONSUMERS = ("consumer-a", "consumer-b")
+WORKERS = ("worker-1", "worker-2")
+PATIENCE_SECONDS = 120
+MOST_EXITS = 10
+
+
+async def patiently(step):
+    """Make a call that is safe to repeat, through any outage."""
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        while True:
+            with suppress(Unavailable):
+                return await step()
+            await asyncio.sleep(0.05)
+
+
+class Stage:
+    def __init__(self, folder, seed, mutants):
+        self.folder, self._seed, self._mutants = folder, seed, mutants
+        self.ledger, self.ledgers = Ledger(folder, "storm"), Ledgers(folder)
+        self.running, self.stores, self.run_ids = {}, {}, []
+        self.busy = defaultdict(asyncio.Lock)  # one fault at a time for each process
+        self.hanging, self.hung = set(), defaultdict(int)
+
+    @asynccontextmanager
+    async def set(self):
+        async with AsyncExitStack() as stack:
+            usage = {"input_tokens": 1, "output_tokens": OUTPUT_TOKENS}
+            script = ScriptedModel(reply(call("pay"), usage=usage), reply(say("Done."), usage=usage))
+            self._model = stack.enter_context(script.serve())
+            self._processes = Processes(self.folder)
+            stack.callback(self._processes.close)
+            ports = {name: _reserve_port(stack) for name in (*SIDES, "listener")}
+            urls = {side: f"http://127.0.0.1:{ports[side]}" for side in SIDES}
+            self._commands = self._cast(ports, urls)
+            for side in SIDES:
+                self.start(f"server-{side}")
+            for side in SIDES:
+                store = self.stores[side] = await stack.enter_async_context(connect(urls[side], token=TOKEN))
+                await self.at_work(f"server-{side}")
+                receiver = await stack.enter_async_context(Receiver(self._answerer(side)))
+                await receiver.subscribe(store, max_batch=50)
+            self.runs = Runs(self.stores["a"], [clerk])
+            for name in self._commands.keys() - self.running.keys():
+                self.start(name)
+            yield self
+
+    def _cast(self, ports, urls):
+        client = [sys.executable, "-m", "tests.storm.clients"]
+        worker = [SUBSTRATE, "worker", "--agents", Path(__file__).with_name("agents.py"), "--store", urls["a"]]
+        return {
+            **{f"server-{x}": [SUBSTRATE, "serve", "--store", f"{x}.db", "--port", ports[x]] for x in SIDES},
+            **{f"writer-{x}": [*client, "writer", f"writer-{x}", urls[x], self._seed] for x in SIDES},
+            "writer-a-file": [*client, "writer", "writer-a-file", "a.db", self._seed],
+            "consumer-a": [*client, "consumer", "consumer-a", urls["a"], ""],
+            "consumer-b": [*client, "consumer", "consumer-b", urls["b"], f"127.0.0.1:{ports['listener']}"],
+            "sync": [SUBSTRATE, "sync", "--store", urls["a"], "--peer", urls["b"], "--types", "item,note"],
+            **dict.fromkeys(WORKERS, worker),
+        }
+
+    def start(self, name):
+        env = {"SUBSTRATE_TOKEN": TOKEN, "SUBSTRATE_PEER_TOKEN": TOKEN, "SUBSTRATE_LEASE_SECONDS": 2, **self._model.env}
+        env |= {"PYTHONPATH": f"{Path(__file__).with_name('site')}:{ROOT}", "STORM_MUTANTS": ",".join(self._mutants)}
+        self.running[name] = self._processes.spawn(*self._commands[name], env=env)
+        self.ledger.note("started", name=name, process=self.running[name].popen.pid)
+
+    async def supervise(self):
+        """Start again what ends by itself, as a service manager would. The checker judges why it ended."""
+        for _ in range(MOST_EXITS):
+            while not (ended := [name for name, each in self.running.items() if each.code not in (None, 0, -9)]):
+                await asyncio.sleep(0.1)
+            self.ledger.note("exit", name=ended[0], said=(said := self.running[ended[0]].stderr[-2000:]))
+            self.start(ended[0])
+        raise AssertionError(f"{ended[0]} keeps ending: {said}")
+
+    async def at_work(self, name):
+        """Wait until this life of a process has done something."""
+        role, _, side = name.partition("-")
+        if role == "server":
+            await patiently(self.stores[side].info)
+        elif role == "sync":
+            await self.round_trip(f"probe-{self.running[name].popen.pid}")
+        else:
+            what = "acknowledged" if role == "writer" else "event"
+            await self.until(
+                lambda: any(line["pid"] == self.running[name].popen.pid for line in self.ledgers.lines(name, what))
+            )
+
+    async def until(self, condition):
+        return await until(condition, PATIENCE_SECONDS)
+
+    async def round_trip(self, label):
+        """Write on each side, and wait until the other has it, and so all that came before."""
+
+        async def cross(here, there):
+            entity = f"item/{label}-{here}"
+            await patiently(lambda: self.stores[here].observe(entity, idempotency_key=entity))
+
+            async def arrived():
+                with suppress(NotFound, Unavailable):
+                    return await self.stores[there].get(entity)
+
+            await self.until(arrived)
+
+        await asyncio.gather(cross("a", "b"), cross("b", "a"))
+
+    async def open_budget(self, name, calls):
+        await self.stores["a"].observe(f"budget/{name}", {"limit_microdollars": calls * CALL_MICRODOLLARS})
+        self.ledger.note("budget", name=name, limit=calls * CALL_MICRODOLLARS)
+
+    async def queue_run(self, budget, *, held=False):
+        self.run_ids.append(id := f"{budget}-{len(self.run_ids)}")
+        if held:
+            (self.folder / f"hold-{id}").touch()
+        await patiently(lambda: self.runs.start("clerk", f"Bill {id}.", id=id, budget=f"budget/{budget}", queue=True))
+        self.ledger.note("run", run=id)
+        return id
+
+    async def status(self, id):
+        return (await patiently(lambda: self.runs.get(id))).status
+
+    async def settle(self):
+        """With the faults over, let all work finish. Then kill everything, and leave the folder to the checker."""
+        (self.folder / "stop").touch()
+        await self.until(lambda: all(self.ledgers.lines(name, "finished") for name in WRITERS))
+        for id in self.run_ids:
+            await self._finish(id)
+        for name in WORKERS:
+            self.running[name].kill()
+        for request in self._model.requests:
+            [run] = [id for id in self.run_ids if f"Bill {id}.".encode() in request.raw]
+            self.ledger.note("model_call", budget=run.partition("-")[0], microdollars=CALL_MICRODOLLARS)
+        await self.round_trip("end")
+        for side, store in self.stores.items():
+            await self._caught_up(f"consumer-{side}", (await store.info()).position)
+            self.ledger.note("verified", side=side, report=(await store.verify()).model_dump(mode="json"))
+
+    async def _caught_up(self, name, last):
+        await self.until(lambda: any(line["position"] >= last for line in self.ledgers.lines(name, "event")[-1:]))
+
+    async def _finish(self, id):
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            while (run := await self.runs.wait(id)).fields["reason"] == "effect_unknown":
+                self.ledger.note("in_doubt", run=id)
+                await self.runs.resolve(id, result="Do not pay again.")
+
+    def _answerer(self, side):
+        ledger = Ledger(self.folder, f"receiver-{side}")
+
+        async def answer(request):
+            for event in request.events:
+                data = event["data"]
+                ledger.note("event", id=event["id"], **{key: data.get(key) for key in ("position", "entity", "fields")})
+            if side not in self.hanging:
+                return 204
+            self.hung[side] += 1
+            await self.until(lambda: side not in self.hanging)
+            return b""  # closes without a reply
+
+        return answer
+
+
+def _reserve_port(stack):
+    """Bound but not listening, so that nothing else is given the port while its server is dead."""
+    holder = stack.enter_context(socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]

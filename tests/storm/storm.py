@@ -1,0 +1,44 @@
+"""One storm. The seed fixes the writes, and the faults' order and lengths; the timing between processes is real."""
+
+import asyncio
+import random
+
+from tests.storm.faults import DECK, strike
+from tests.storm.stage import CONSUMERS, WRITERS, Stage
+
+AT_ONCE = 4
+SECONDS_A_ROUND = 150  # a bound, far above what a round takes
+
+
+async def storm(folder, seed, *, rounds=1, deck=DECK, mutants=()):
+    """Deal every fault of the deck once a round, and leave the ledgers and databases in `folder`."""
+    chance = random.Random(seed)
+    plan = [(*fault, chance.uniform(0.2, 1.0)) for _ in range(rounds) for fault in chance.sample(deck, len(deck))]
+    async with asyncio.timeout(SECONDS_A_ROUND * rounds), Stage(folder, seed, mutants).set() as stage:
+        stage.ledger.note("plan", seed=seed, faults=plan)
+        async with asyncio.TaskGroup() as group:
+            supervising = group.create_task(stage.supervise())
+            await _blow(stage, plan)
+            await stage.settle()
+            supervising.cancel()
+
+
+async def _blow(stage, plan):
+    # A run makes two calls. The tight budget covers half of what its runs want, so they race for the end of it.
+    await stage.open_budget("tight", calls=len(plan) + 4)
+    await stage.open_budget("ample", calls=10**6)
+    for budget in ("ample", "tight") * 4:
+        await stage.queue_run(budget)
+    for name in (*WRITERS, *CONSUMERS):
+        await stage.at_work(name)
+    remaining = iter(plan)
+
+    async def deal(group):
+        for fault in remaining:
+            for budget in ("ample", "tight"):
+                group.create_task(stage.queue_run(budget))
+            await strike(stage, *fault)
+
+    async with asyncio.TaskGroup() as group:
+        for _ in range(AT_ONCE):
+            group.create_task(deal(group))
