@@ -104,7 +104,8 @@ async def _signals(sizes: Sizes) -> list[Result]:
             {"Lone write, median": median(lone[warm_up:])},
             Target(at_most=10, of=("Lone write, median",)),
             f"From sending a write until a subscriber has its event, over {len(delays):,} arrivals, whose median is "
-            f"{median(delays):.1f} ms. One write at a time, in turn with a lone write to a server without subscribers.",
+            f"{median(delays):.1f} ms. Subscribers have a principal's token. One write at a time, in turn "
+            "with a lone write to a server without subscribers.",
         )
     ]
 
