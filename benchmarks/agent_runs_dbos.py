@@ -20,7 +20,6 @@ def _launched(path: Path, script: Script, entered_at: list[float]) -> Iterator[C
             "name": "bench",
             "system_database_url": f"sqlite:///{path}",
             "application_version": "bench",
-            "run_admin_server": False,
             "log_level": "ERROR",
         }
     )

@@ -21,10 +21,10 @@ def _append(messages: list[Json], writes: Sequence[list[Json]]) -> list[Json]:
 
 @contextmanager
 def _graph(path: Path, script: Script, snapshots: bool) -> Iterator[Any]:
-    channel = DeltaChannel(_append) if snapshots else DeltaChannel(_append, snapshot_frequency=10**9)
+    options = {} if snapshots else {"snapshot_frequency": 10**9}
 
     class State(TypedDict):
-        messages: Annotated[list[Json], channel]
+        messages: Annotated[list[Json], DeltaChannel(_append, list, **options)]
 
     def model(state: State) -> Command[str]:
         reply = script.reply(state["messages"])

@@ -10,7 +10,7 @@ START, END = "<!-- results: written by `make bench` -->", "<!-- end of results -
 CHART = "benchmarks.svg"
 OURS = "Substrate"
 
-_WIDTH, _PANEL, _LABEL, _BAR, _LINE = 880, 440, 180, 165, 22
+_WIDTH, _PANEL, _LABEL, _BAR, _LINE = 880, 440, 180, 155, 22
 # The chart brings its own background, since a page's theme need not be the system's.
 _STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #1f2328 } .title { font-weight: 600 }
