@@ -66,6 +66,8 @@ def _operation(route: Route, schemas: dict[Any, Any]) -> dict[str, Any]:
     if route.body:
         body = {JSON: {"schema": schemas[route.body]}}
         operation["requestBody"] = {"required": not route.body_optional, "content": body}
+    if route.json_rpc:
+        operation["responses"]["default"]["content"][JSON] = {"schema": schemas[route.reply]}
     if route.public:
         operation["security"] = []
     return operation

@@ -44,3 +44,4 @@ class Route:
     statuses: tuple[int, ...] = (200,)
     media_type: str = JSON
     public: bool = False
+    json_rpc: bool = False  # a refusal may be a JSON-RPC error instead of a problem

@@ -265,7 +265,7 @@ ROUTES = (
     Route("POST", "/v1/replication", accept_replicas, Accepted, body=Offered),
     Route("POST", "/v1/verify", verify, Verification, body=SavedHead, body_optional=True),
     Route("POST", "/v1/rebuild", rebuild, Rebuild),
-    Route("POST", "/mcp", mcp, dict[str, Any], body=dict[str, Any]),
+    Route("POST", "/mcp", mcp, dict[str, Any], body=dict[str, Any], json_rpc=True),
     Route("GET", "/metrics", get_metrics, str, media_type=EXPOSITION),
     Route("GET", "/healthz", get_health, Health, public=True),
     Route("GET", "/openapi.json", get_openapi, dict[str, Any], public=True),
