@@ -66,9 +66,13 @@ async def eager_cursor(find_place, consumer):
 
 
 @mutant("snapshots", "substrate.storage.snapshots.save")
-def stale_snapshot(save, sql, current, past):
-    """A note's snapshot is not saved."""
-    return save(sql, [row for row in current if not row[0].startswith("note/")], past)
+def garbled_snapshot(save, sql, current, past):
+    """A value changes on its way into the stored snapshot."""
+
+    def garbled(value):
+        return value.replace(b'"writer-b-', b'"writer-c-') if isinstance(value, bytes) else value
+
+    return save(sql, [tuple(map(garbled, row)) for row in current], past)
 
 
 @mutant("peers", "substrate.client.store:HttpStore.accept")

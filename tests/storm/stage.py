@@ -159,7 +159,7 @@ class Stage:
 
     async def _finish(self, id):
         async with asyncio.timeout(PATIENCE_SECONDS):
-            while (run := await self.runs.wait(id)).fields["reason"] == "effect_unknown":
+            while (await self.runs.wait(id)).fields["reason"] == "effect_unknown":
                 self.ledger.note("in_doubt", run=id)
                 await self.runs.resolve(id, result="Do not pay again.")
 
