@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import builtins
 import copy
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -14,12 +14,10 @@ from substrate.access import registry
 from substrate.errors import Invalid, NotOpen
 from substrate.model import admission, names, times, words
 from substrate.model.embeddings import NewEmbeddings
-from substrate.model.events import Event, EventPage, Scope
+from substrate.model.events import EventPage, Scope
 from substrate.model.inputs import SavedHead
 from substrate.model.limits import (
     DEFAULT_PAGE,
-    MAX_PAGE,
-    MAX_WAIT_SECONDS,
     StoreLimits,
     check_limit,
     check_number,
@@ -237,17 +235,6 @@ class LocalStore(Store):
         return await self._parts[1].page(
             Scope.of(types, entity), check_number("after", after), check_limit(limit), check_wait(wait)
         )
-
-    async def follow(
-        self, *, after: int | None = None, types: Sequence[str] | None = None, entity: str | None = None
-    ) -> AsyncGenerator[Event, None]:
-        if after is None:
-            after = (await self.info()).position
-        while True:
-            page = await self.events(after=after, types=types, entity=entity, limit=MAX_PAGE, wait=MAX_WAIT_SECONDS)
-            for event in page.items:
-                yield event
-            after = page.next
 
     async def cursor(self, name: str) -> int | None:
         names.label(name, "A cursor's name")

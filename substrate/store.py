@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, Self, TypedDict, Unpack
 
 from substrate.model.events import Event, EventPage
-from substrate.model.limits import DEFAULT_PAGE
+from substrate.model.limits import DEFAULT_PAGE, MAX_PAGE, MAX_WAIT_SECONDS
 from substrate.model.principals import STREAM_TOKEN_SECONDS, Guests, Policy, Principal, StreamToken
 from substrate.model.records import (
     Cursor,
@@ -208,11 +208,17 @@ class Store(ABC):
     ) -> EventPage:
         """The events after a position, waiting up to `wait` seconds (at most 60) for one. Empty means caught up."""
 
-    @abstractmethod
-    def follow(
+    async def follow(
         self, *, after: int | None = None, types: Sequence[str] | None = None, entity: str | None = None
     ) -> AsyncGenerator[Event, None]:
         """Every event after a position, in order, then each new one. Without `after`, from when iteration starts."""
+        if after is None:
+            after = (await self.info()).position
+        while True:
+            page = await self.events(after=after, types=types, entity=entity, limit=MAX_PAGE, wait=MAX_WAIT_SECONDS)
+            for event in page.items:
+                yield event
+            after = page.next
 
     @abstractmethod
     async def cursor(self, name: str) -> int | None:

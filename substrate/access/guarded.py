@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import abc
 import builtins
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -20,7 +20,7 @@ from substrate.access.rates import RateLimit
 from substrate.local import LocalStore
 from substrate.model import names
 from substrate.model.events import Event, EventPage, Scope
-from substrate.model.limits import DEFAULT_PAGE, MAX_PAGE, MAX_WAIT_SECONDS, check_limit, check_number, check_wait
+from substrate.model.limits import DEFAULT_PAGE, check_limit, check_number, check_wait
 from substrate.model.records import Info, Observation, Page, Receipt
 from substrate.model.replicas import Accepted, ReplicaLike, ReplicaPage
 from substrate.model.subscriptions import NewSubscription, Subscription
@@ -133,17 +133,6 @@ class GuardedStore(Store):
     ) -> EventPage:
         scope, after, limit = Scope.of(types, entity), check_number("after", after), check_limit(limit)
         return await events.page(self._store, self.caller, scope, after, limit, check_wait(wait))
-
-    async def follow(
-        self, *, after: int | None = None, types: Sequence[str] | None = None, entity: str | None = None
-    ) -> AsyncGenerator[Event, None]:
-        if after is None:
-            after = (await self.info()).position
-        while True:
-            page = await self.events(after=after, types=types, entity=entity, limit=MAX_PAGE, wait=MAX_WAIT_SECONDS)
-            for event in page.items:
-                yield event
-            after = page.next
 
     async def still_sees(self, sent: Sequence[Event]) -> bool:
         """Whether events that were read a while ago may still be sent."""

@@ -12,16 +12,14 @@ that is printed through this module cannot move the cursor, restyle the terminal
 
 import asyncio
 import functools
-import logging
 import os
-import signal
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import click
 
+from substrate.cli.daemons import setup_logging, stop_event, until_stopped
 from substrate.cli.output import note, plain, print_all, print_json, print_pairs, print_table, say, show, to_json
 from substrate.connection import connect, store_address
 from substrate.errors import NotFound
@@ -30,7 +28,6 @@ from substrate.model.records import Page
 from substrate.store import Store
 
 __all__ = [
-    "Settings",
     "examples",
     "json_option",
     "limit_option",
@@ -50,14 +47,12 @@ __all__ = [
     "store_options",
     "to_json",
     "until_stopped",
-    "wants_json",
     "with_store",
 ]
 
 T = TypeVar("T")
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _STORE_OPTIONS = [
     ("--writer", "NAME", "Who is writing: with direct access, or with a key file that names nobody."),
     ("--key", "FILE", "A private key that signs each request, instead of a token. [env: SUBSTRATE_KEY]"),
@@ -164,52 +159,6 @@ async def paged(
         options["after"] = page.next
         if limit is not None:
             limit -= len(page.items)
-
-
-def stop_event() -> asyncio.Event:
-    """An event that the first SIGTERM or SIGINT sets. A second one ends the process at once."""
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
-
-    def on_signal() -> None:
-        stop.set()
-        for number in _STOP_SIGNALS:
-            loop.remove_signal_handler(number)
-            signal.signal(number, signal.SIG_DFL)
-
-    for number in _STOP_SIGNALS:
-        loop.add_signal_handler(number, on_signal)
-    return stop
-
-
-async def until_stopped(work: Coroutine[Any, Any, T]) -> T | None:
-    """Await `work`, or cancel it and return None at SIGTERM or SIGINT."""
-    task, stopped = asyncio.create_task(work), asyncio.create_task(stop_event().wait())
-    try:
-        await asyncio.wait([task, stopped], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        stopped.cancel()
-        task.cancel()
-        await asyncio.wait([task])
-    return None if task.cancelled() else task.result()
-
-
-def setup_logging(level: int = logging.INFO) -> None:
-    """Log to standard error, one line a record. Libraries log warnings only: their other lines hold whole URLs."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_LineFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ"))
-    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    for package in ("substrate", "harness", "consumers"):
-        logging.getLogger(package).setLevel(level)
-
-
-class _LineFormatter(logging.Formatter):
-    converter = staticmethod(time.gmtime)
-
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return plain(super().formatMessage(record))
-
-    def formatException(self, ei: Any) -> str:
-        return plain(super().formatException(ei), lines=True)
 
 
 def _remember_text(context: click.Context, option: click.Parameter, value: str | None) -> None:

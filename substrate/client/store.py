@@ -1,13 +1,8 @@
-"""The store over HTTP, with the same results and errors as direct access.
-
-Every write carries an idempotency key, its caller's or one made here, so sending it again never doubles it.
-"""
+"""The store over HTTP, with the same results and errors as direct access."""
 
 from __future__ import annotations
 
 import builtins
-import secrets
-import time
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from datetime import datetime
@@ -17,9 +12,9 @@ from urllib.parse import quote
 from pydantic import BaseModel, ValidationError
 
 from substrate.access.keys import SigningKey
-from substrate.client import sse
+from substrate.client import sse, writing
 from substrate.client.link import REPLY_SECONDS, Link, Request
-from substrate.errors import Conflict, Invalid, NotFound, NotOpen, SubstrateError, Unavailable
+from substrate.errors import NotFound, Unavailable
 from substrate.model import jsontext, names, records, times
 from substrate.model.cursors import SavedPosition
 from substrate.model.embeddings import NewEmbeddings
@@ -73,32 +68,7 @@ class HttpStore(Store):
             write.model_copy(update={"entity": names.type_of(write.entity)}) if bare else write
             for write, bare in check_guest_writes(writes, _WIDEST)
         ]
-        # Ordered by time, since random keys scatter over the server's index and slow it down.
-        stem = f"auto-{time.time_ns():016x}{secrets.token_hex(8)}"
-        keyed = [
-            write if write.idempotency_key else write.model_copy(update={"idempotency_key": f"{stem}-{index}"})
-            for index, write in enumerate(checked)
-        ]
-        body = b",".join(write.__pydantic_serializer__.to_json(write, exclude_defaults=True) for write in keyed)
-        request = Request("POST", "/v1/observations", body=b"[%b]" % body)
-        try:
-            replies = await self._link.call(request)
-        except SubstrateError as error:
-            keys = [write.idempotency_key for write in keyed]
-            if request.in_doubt and isinstance(error, NotOpen):
-                raise NotOpen(
-                    "The write may have been saved: this store was closed before its reply came. "
-                    "Connect again, then read the entity or send it again with the same keys.",
-                    idempotency_keys=keys,
-                ) from None
-            # A conflict is found after the keys are looked up, so it proves that no earlier attempt was saved.
-            if not request.in_doubt or isinstance(error, Conflict | NotFound | Invalid):
-                raise
-            cause = f"{self._link.url} gave no reply to it, and sending it again ended in: {error.code}"
-            raise Unavailable(
-                f"The write may have been saved: {cause}. Read the entity, or send it again with the same keys.",
-                idempotency_keys=keys,
-            ) from error
+        replies = await writing.send(self._link, checked)
         if not isinstance(replies, builtins.list) or len(replies) != len(checked):
             raise self._not_a_store()
         receipts = [self._read(Receipt, reply) for reply in replies]

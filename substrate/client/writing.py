@@ -1,0 +1,40 @@
+"""Every write carries an idempotency key, its caller's or one made here, so sending it again never doubles it."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from substrate.client.link import Link, Request
+from substrate.errors import Conflict, Invalid, NotFound, NotOpen, SubstrateError, Unavailable
+from substrate.model.writes import Write
+
+
+async def send(link: Link, writes: Sequence[Write]) -> Any:
+    """The server's reply. If the writes may have been saved without one, the error says so and gives their keys."""
+    # Ordered by time, since random keys scatter over the server's index and slow it down.
+    stem = f"auto-{time.time_ns():016x}{secrets.token_hex(8)}"
+    keyed = [
+        write if write.idempotency_key else write.model_copy(update={"idempotency_key": f"{stem}-{index}"})
+        for index, write in enumerate(writes)
+    ]
+    body = b",".join(write.__pydantic_serializer__.to_json(write, exclude_defaults=True) for write in keyed)
+    request = Request("POST", "/v1/observations", body=b"[%b]" % body)
+    try:
+        return await link.call(request)
+    except SubstrateError as error:
+        keys = [write.idempotency_key for write in keyed]
+        if request.in_doubt and isinstance(error, NotOpen):
+            raise NotOpen(
+                "The write may have been saved: this store was closed before its reply came. "
+                "Connect again, then read the entity or send it again with the same keys.",
+                idempotency_keys=keys,
+            ) from None
+        # A conflict is found after the keys are looked up, so it proves that no earlier attempt was saved.
+        if not request.in_doubt or isinstance(error, Conflict | NotFound | Invalid):
+            raise
+        cause = f"{link.url} gave no reply to it, and sending it again ended in: {error.code}"
+        raise Unavailable(
+            f"The write may have been saved: {cause}. Read the entity, or send it again with the same keys.",
+            idempotency_keys=keys,
+        ) from error
