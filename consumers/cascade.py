@@ -6,15 +6,16 @@ is finished by the next worker. It needs no slot, since the slots may be full of
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
+from consumers.paging import every, listed
 from consumers.retries import backoff
 from harness import Run, Runs
-from substrate import Event, NotFound, Snapshot, Store, Unavailable
+from harness.status import FINISHED
+from substrate import Event, NotFound, Store, Unavailable
 
-FINISHED = ("succeeded", "failed", "stopped", "unscored")
 _AT_ONCE = 32
 _STOP_SECONDS = 5  # `Runs.stop` waits for the run to halt, but only its record matters here
 
@@ -112,17 +113,6 @@ async def _persist(step: Step, id: str) -> None:
                 await asyncio.sleep(next(waits))  # the worker reports the outage
 
 
-async def listed(store: Store, type: str, where: dict[str, object]) -> AsyncIterator[Snapshot]:
-    """The least recently changed first. One that changes meanwhile moves to the end, so none is skipped."""
-    after = None
-    while True:
-        page = await store.list(type, where=where, order="$updated", after=after)
-        for snapshot in page.items:
-            yield snapshot
-        if (after := page.next) is None:
-            return
-
-
 def _stopped_at(run: Run) -> int | None:
     """The position at which the run was told to stop, with which that observation's id ends."""
     field = "stop" if run.fields.get("stop") else "status" if run.status == "stopped" else None
@@ -131,16 +121,13 @@ def _stopped_at(run: Run) -> int | None:
 
 async def _reopened_after(store: Store, run: Run, position: int) -> bool:
     """Whether someone has reopened or rewound the run since. That later decision stands."""
-    finished, after = False, 0
-    while after is not None:
-        page = await store.history(run.entity, after=after)
-        for observation in page.items:
-            if observation.writer.origin is not None or observation.kind == "reasserted":
-                continue
-            was_finished = finished
-            if "status" in observation.fields:
-                finished = observation.fields["status"] in FINISHED
-            if observation.position > position and (observation.kind == "rewound" or (was_finished and not finished)):
-                return True
-        after = page.next
+    finished = False
+    async for observation in every(store.history, run.entity):
+        if observation.writer.origin is not None or observation.kind == "reasserted":
+            continue
+        was_finished = finished
+        if "status" in observation.fields:
+            finished = observation.fields["status"] in FINISHED
+        if observation.position > position and (observation.kind == "rewound" or (was_finished and not finished)):
+            return True
     return False

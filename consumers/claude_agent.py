@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
+from consumers.paging import every
 from consumers.session_log import APPENDED, PAGE, SessionLog, added, call, pack, require_store, segment, unpack
 from substrate import Invalid, Snapshot, Store, SyncStore
 
@@ -113,14 +115,8 @@ class SubstrateSessionStore(SessionStore):
         return SessionLog(self._store, f"{_SUB}/{_session(key)}/{segment(subpath, 'A subpath')}")
 
     async def _live(self, type: str, parent: str) -> list[Snapshot]:
-        found: list[Snapshot] = []
         query = {"prefix": f"{parent}/", "where": {"entries": {"$gt": 0}}, "limit": PAGE}
-        after = None
-        while True:
-            page = await call(self._store, "list", type, after=after, **query)
-            found += page.items
-            if (after := page.next) is None:
-                return found
+        return [each async for each in every(partial(call, self._store, "list"), type, **query)]
 
     async def _uuids(self, log: SessionLog, snapshot: Snapshot | None) -> _Seen:
         """What the transcript holds at the snapshot, reading only what others have added since the last look."""

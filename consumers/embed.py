@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from consumers.paging import every
 from consumers.parking import PARKED
 from consumers.retries import patiently
 from harness.guard import PROTECTED_TYPES
@@ -55,14 +56,9 @@ class Embedder:
 
     async def _find_place(self, rebuild: bool) -> int:
         # This model's vectors replace the last one's, so a return to that model has to start afresh too.
-        after = None
-        while True:
-            page = await self._store.cursors(after=after)
-            for cursor in page.items:
-                if cursor.position and (ours := _CURSOR.fullmatch(cursor.name)) and ours[1] != _digest(self._model):
-                    await self._store.save_cursor(cursor.name, 0)
-            if (after := page.next) is None:
-                break
+        async for cursor in every(self._store.cursors):
+            if cursor.position and (ours := _CURSOR.fullmatch(cursor.name)) and ours[1] != _digest(self._model):
+                await self._store.save_cursor(cursor.name, 0)
         if rebuild:
             self._versions.clear()
             await self._store.save_cursor(self.name, 0)

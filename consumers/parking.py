@@ -5,6 +5,7 @@ import re
 from collections.abc import AsyncIterator
 from functools import partial
 
+from consumers.paging import every
 from consumers.retries import patiently
 from substrate import EntityDeleted, Event, Snapshot, Store
 
@@ -45,16 +46,10 @@ class Parking:
         except EntityDeleted:
             return  # someone dismissed it meanwhile
 
-    async def records(self) -> AsyncIterator[Snapshot]:
+    def records(self) -> AsyncIterator[Snapshot]:
         """Oldest first."""
         query = partial(self._store.list, PARKED, prefix=self._prefix, where={"status": "parked"}, order="position")
-        after = None
-        while True:
-            page = await patiently(partial(query, after=after))
-            for record in page.items:
-                yield record
-            if (after := page.next) is None:
-                return
+        return every(lambda **page: patiently(partial(query, **page)))
 
     async def event(self, record: Snapshot) -> Event | None:
         """None unless this log has that event at that position: a record may have been edited, or made elsewhere."""

@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from urllib.parse import quote
 
 from consumers.listener import Inbox
+from consumers.paging import every
 from consumers.retries import logger, patiently
 from substrate import NotFound, Store, Unavailable
 
@@ -36,17 +38,10 @@ class OwnSubscription:
 
     async def close(self) -> None:
         """Remove every subscription made under this consumer's name."""
-        after = None
-        while True:
-            page = await self._store.subscriptions(after=after)
-            for subscription in page.items:
-                if subscription.url.endswith((f"?{self._mark}", f"&{self._mark}")):
-                    try:
-                        await self._store.unsubscribe(subscription.id)
-                    except NotFound:
-                        continue
-            if (after := page.next) is None:
-                return
+        async for subscription in every(self._store.subscriptions):
+            if subscription.url.endswith((f"?{self._mark}", f"&{self._mark}")):
+                with suppress(NotFound):
+                    await self._store.unsubscribe(subscription.id)
 
     async def watch(self) -> None:
         """Subscribe again if the subscription is removed. Raise if events are due and none has ever arrived."""

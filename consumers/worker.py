@@ -12,17 +12,18 @@ import weakref
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from consumers.cascade import Cascade, listed
+from consumers.cascade import Cascade
+from consumers.paging import listed
 from consumers.retries import backoff
 from consumers.unscored import Recovery
 from consumers.wakeups import Wakeups
 from harness import AgentMismatch, LeaseLost, Run, Runs
+from harness.status import UNSETTLED
 from substrate import Event, Invalid, NotFound, Unavailable
 
 RETRY_SECONDS = 5
 _MOST_RETRY_SECONDS = 300
 _MOST_MISFITS = 1000
-_UNSETTLED = ["queued", "running", "waiting", "needs_review", "unscored"]
 _WORTH_A_LOOK = frozenset({"status", "stop", "waiting_on", "wake_at"})
 
 log = logging.getLogger(__name__)
@@ -91,7 +92,7 @@ class Worker:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def _catch_up(self) -> None:
-        async for snapshot in listed(self._runs.store, "run", {"status": {"$in": _UNSETTLED}}):
+        async for snapshot in listed(self._runs.store, "run", {"status": {"$in": UNSETTLED}}):
             run = Run.of(snapshot)
             if run.fields.get("parent"):
                 self._cascade.check(run.id)

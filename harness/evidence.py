@@ -58,6 +58,12 @@ async def standing(store: Store, run: Run) -> list[Checkpoint]:
     return [Checkpoint.of(each) for each in found if each]
 
 
+async def undecided(store: Store, run: Run) -> list[Checkpoint]:
+    """The approvals of the run that a person has yet to answer."""
+    approvals = [each for each in await standing(store, run) if each.is_approval]
+    return [each for each in approvals if await consult(store, each) is None]
+
+
 async def closings(store: Store, run: Run, steps: Sequence[str], answer: Answer) -> list[Json]:
     """The writes that close these checkpoints. One that was deleted, whoever did it, takes no write."""
     there = [step for step in steps if await _snapshot(store, checkpoint_entity(run.id, step), None)]

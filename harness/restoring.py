@@ -8,18 +8,17 @@ from harness.checkpoints import Answer
 from harness.journal import read_setup, replay
 from harness.model import Json
 from harness.state import Call, State
-from harness.status import Run, read_run
+from harness.status import UNSETTLED, Run, read_run
 from substrate import ExpectationFailed, Info, Invalid, NotFound, Store
 
 _WITHDRAWN = Answer("withdrawn", "The store was restored from a backup, and the call may have run since.")
-_UNSETTLED = ["queued", "running", "waiting", "needs_review", "unscored"]
 _ATTEMPTS = 5
 
 
 async def after_restore(store: Store) -> str | None:
     """What `substrate restore` calls. A worker does the same for each run that it meets."""
     info, held = await store.info(), 0
-    for type, where in (("run", {"status": {"$in": _UNSETTLED}}), ("message", {"unread": True})):
+    for type, where in (("run", {"status": {"$in": UNSETTLED}}), ("message", {"unread": True})):
         after = None
         while True:
             page = await store.list(type, where=where, after=after)

@@ -10,6 +10,7 @@ Status = Literal["queued", "running", "waiting", "needs_review", "succeeded", "f
 
 ACTIVE: tuple[Status, ...] = ("queued", "running")
 FINISHED: tuple[Status, ...] = ("succeeded", "failed", "stopped", "unscored")
+UNSETTLED: list[Status] = [*ACTIVE, "waiting", "needs_review", "unscored"]  # these may yet go on, with no new message
 MAX_ID = 200  # leaves room for the names of its checkpoints
 
 REASONS: dict[str, Status] = {

@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 
 import click
 
-from consumers.sync import Standing, Sync, standings
+from consumers.sync import Sync
+from consumers.sync.status import Standing, standings
 from substrate import NotFound, Store, connect
 from substrate.cli import kit
 

@@ -21,7 +21,8 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from consumers.langgraph.bridge import Bridge
 from consumers.langgraph.packing import Packer, Unpacker
 from consumers.langgraph.pools import Pool
-from consumers.langgraph.threads import CHECKPOINT, POOLS, THREAD, Saved, Thread, listed, remove
+from consumers.langgraph.threads import CHECKPOINT, POOLS, THREAD, Saved, Thread, remove
+from consumers.paging import every
 from substrate import Invalid, Store, SyncStore
 
 _REMEMBERED_POOLS = 512
@@ -163,7 +164,7 @@ class SubstrateSaver(BaseCheckpointSaver[int]):
         ids = _ids(run_ids)
         for start in range(0, len(ids), _RUNS_PER_SCAN):
             where = {"run_id": {"$in": ids[start : start + _RUNS_PER_SCAN]}}
-            await remove(self._store, [each.entity async for each in listed(self._store, CHECKPOINT, where=where)])
+            await remove(self._store, [each.entity async for each in every(self._store.list, CHECKPOINT, where=where)])
 
     async def _prune(self, thread_ids: Sequence[str], strategy: str) -> None:
         if strategy not in ("keep_latest", "delete"):
@@ -261,7 +262,7 @@ class SubstrateSaver(BaseCheckpointSaver[int]):
         if thread_id is not None:
             yield await Thread.find(self._store, thread_id)
         else:
-            async for each in listed(self._store, THREAD):
+            async for each in every(self._store.list, THREAD):
                 yield Thread.of(self._store, each)
 
     async def _forget_if_restored(self) -> None:

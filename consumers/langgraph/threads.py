@@ -10,6 +10,7 @@ from typing import Any, Self
 from langgraph.checkpoint.base import writes_sort_key
 
 from consumers.langgraph.pools import digest, write_in_batches
+from consumers.paging import every
 from substrate import Conflict, ExpectationFailed, Gone, Invalid, NotFound, Observation, Snapshot, Store
 
 THREAD = "langgraph_thread"
@@ -88,8 +89,8 @@ class Thread:
         """Newest first."""
         where = {"checkpoint_id": {"$lt": before} if before else {"$ne": None}}
         order = "-checkpoint_id" if namespace is None else None
-        async for each in listed(
-            self.store, CHECKPOINT, page, prefix=self._prefix(namespace), where=where, order=order
+        async for each in every(
+            self.store.list, CHECKPOINT, limit=page, prefix=self._prefix(namespace), where=where, order=order
         ):
             yield each
 
@@ -149,16 +150,6 @@ class Thread:
     def _change(self, kind: str, fields: dict[str, Any]) -> dict[str, Any]:
         expect = {"fields": {"generation": self.generation}}
         return {"entity": self.entity, "kind": kind, "fields": {"thread_id": self.id, **fields}, "expect": expect}
-
-
-async def listed(store: Store, type: str, limit: int = 100, **query: Any) -> AsyncIterator[Snapshot]:
-    after = None
-    while True:
-        page = await store.list(type, after=after, limit=limit, **query)
-        for item in page.items:
-            yield item
-        if (after := page.next) is None:
-            return
 
 
 async def remove(store: Store, checkpoints: Iterable[str]) -> None:

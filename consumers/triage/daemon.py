@@ -12,9 +12,9 @@ import socket
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from consumers.cascade import listed
 from consumers.claims import Claim, ClaimLost
 from consumers.consumer import Consumer
+from consumers.paging import listed
 from consumers.retries import patiently
 from consumers.triage import wording
 from consumers.triage.case import RECORD, UNFINISHED, Case, Workshop

@@ -8,9 +8,9 @@ import click
 
 from harness import reports
 from harness.cli.shared import dollars, report
-from harness.contracts.records import Decision
+from harness.contracts.records import CAPABILITIES, Decision
 from harness.model import Json
-from harness.reports.failures import CAPABILITIES, read_failure
+from harness.reports.failures import read_failure
 from harness.runs import Runs
 from harness.text import one_line
 from substrate import Store

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import json
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 from harness import schemas
 from harness.contracts import values
-from harness.contracts.values import refuse, wrong
+from harness.contracts.values import as_json, refuse, wrong
 from harness.tools import check_seconds
 from substrate import Store
 
@@ -108,13 +107,13 @@ class Gate:
         if self.function:
             return f"the function {_qualified(self.function)}"
         if self.schema is not None:
-            return f"{self.file or 'the answer'} is JSON that fits the schema {_json(self.schema)}"
+            return f"{self.file or 'the answer'} is JSON that fits the schema {as_json(self.schema)}"
         if self.file:
-            holds = f" and contains {_json(self.contains)}" if self.contains else ""
+            holds = f" and contains {as_json(self.contains)}" if self.contains else ""
             return f"the file {self.file} exists{holds}" + (
                 f" and has the SHA-256 {self.sha256}" if self.sha256 else ""
             )
-        return f"the entity {self.entity} " + (f"has {_json(self.fields)}" if self.fields else "exists")
+        return f"the entity {self.entity} " + (f"has {as_json(self.fields)}" if self.fields else "exists")
 
     def _given(self) -> dict[str, Any]:
         names = (each.name for each in dataclasses.fields(self))
@@ -129,10 +128,6 @@ def as_gate(value: Any) -> Gate:
     if callable(value):
         return Gate(function=value)
     return Gate(command=values.words(value))
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, sort_keys=True)
 
 
 def _qualified(function: Any) -> str:

@@ -9,14 +9,13 @@ from typing import Any
 
 from harness import schemas
 from harness.contracts import commands, files
-from harness.contracts.files import Unfit, fingerprints
+from harness.contracts.files import Unfit
 from harness.contracts.gate import Gate, GateLike, Scene, Verdict, as_gate
 from harness.contracts.spec import Contract
+from harness.contracts.values import as_json
 from harness.invoking import bounded, in_thread, invoke
 from harness.text import describe
 from substrate import Invalid, NotFound
-
-__all__ = ["Scene", "Verdict", "check", "check_health", "fingerprints"]
 
 
 async def check(gate: GateLike, scene: Scene) -> Verdict:
@@ -79,7 +78,7 @@ def _file(gate: Gate, scene: Scene) -> Verdict:
     assert gate.file
     files.regular(scene.folder, gate.file, files.MAX_HASHED_BYTES)
     if gate.contains and gate.contains not in files.text_of(scene.folder, gate.file):
-        raise Unfit(f"{gate.file} does not contain {_json(gate.contains)}.")
+        raise Unfit(f"{gate.file} does not contain {as_json(gate.contains)}.")
     if gate.sha256 and (found := files.digest_of(scene.folder, gate.file)) != gate.sha256:
         raise Unfit(f"{gate.file} has the SHA-256 {found}, not {gate.sha256}.")
     return Verdict("passed", f"Checked that {gate.describe()}.")
@@ -125,22 +124,18 @@ async def _entity(gate: Gate, scene: Scene) -> Verdict:
     except NotFound:
         return Verdict("failed", f"{name} does not exist.")
     problems = [
-        f"{name} has {key} = {_json(snapshot.fields.get(key)):.300}, not {_json(wanted):.300}."
+        f"{name} has {key} = {as_json(snapshot.fields.get(key)):.300}, not {as_json(wanted):.300}."
         for key, wanted in sorted((gate.fields or {}).items())
         if not _same(snapshot.fields.get(key), wanted)
     ]
     if problems:
         return Verdict("failed", "\n".join(problems))
-    return Verdict("passed", f"{name} has {_json(gate.fields)}." if gate.fields else f"{name} exists.")
+    return Verdict("passed", f"{name} has {as_json(gate.fields)}." if gate.fields else f"{name} exists.")
 
 
 def _same(found: Any, wanted: Any) -> bool:
     """As JSON compares: 1 is 1.0, and is not true."""
     return not schemas.problems({"const": wanted}, found)
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, sort_keys=True)
 
 
 _LOOKS: dict[str, Callable[[Gate, Scene], Awaitable[Verdict]]] = {

@@ -14,7 +14,7 @@ Steps and attempts count from 1. Nothing here holds a time, a token or a path ou
 A contract run has the fields of `first_fields` beside those of any run. Other runs have no `contract` field.
 """
 
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import BaseModel, ConfigDict
 
@@ -24,6 +24,7 @@ CHECKED, INSTRUCTED, REVIEWED, RETRIED = "checked", "instructed", "reviewed", "r
 FAILURE_TYPE = "failure"
 
 Capability = Literal["tool", "permission", "data_source", "schema", "policy"]
+CAPABILITIES: tuple[str, ...] = get_args(Capability)
 Decision = Literal["continue", "redirect", "stop"]
 Result = Literal["passed", "failed", "broken"]
 # `recheck` is an earlier step's gate, run again at the end. A `stop` check has failed when its condition is met.

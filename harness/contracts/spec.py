@@ -8,16 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any
 
 from harness.agent import Limits
 from harness.contracts import reading, values
 from harness.contracts.gate import Gate, GateLike, as_gate
+from harness.contracts.records import CAPABILITIES, Capability
 from harness.contracts.values import normalise, refuse, text, wrong
 from substrate import Invalid
-
-Capability = Literal["tool", "permission", "data_source", "schema", "policy"]
-CAPABILITIES: tuple[str, ...] = get_args(Capability)
 
 _attempts = values.whole(1, 100)
 

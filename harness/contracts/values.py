@@ -20,6 +20,10 @@ _MAX_EXACT = 2**53 - 1
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
+def as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)
+
+
 def refuse(problem: str, *keys: Key) -> Invalid:
     """`problem` continues a sentence that begins with the key. Positions in lists count from 1."""
     name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).lstrip(".")

@@ -1,16 +1,13 @@
 """Failure entities, by the capability that they may have lacked. Who proposed that is read from the log."""
 
-import typing
 from collections import Counter
 from collections.abc import Iterable
 
-from harness.contracts.records import FAILURE_TYPE, Capability
+from harness.contracts.records import CAPABILITIES, FAILURE_TYPE
 from harness.home import observations
 from harness.model import Json
 from harness.text import one_line
 from substrate import Invalid, NotFound, Page, Snapshot, Store
-
-CAPABILITIES: tuple[str, ...] = typing.get_args(Capability)
 
 
 async def list_failures(

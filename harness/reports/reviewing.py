@@ -39,7 +39,7 @@ async def review_item(store: Store, id: str) -> Json:
 
 
 async def _item(store: Store, run: Run) -> Json:
-    timeline, approvals = await read_timeline(store, run), await _undecided(store, run)
+    timeline, approvals = await read_timeline(store, run), await evidence.undecided(store, run)
     failure = None
     if run.status == "needs_review" and run.reason != "effect_unknown" and run.fields.get("failure"):
         with contextlib.suppress(NotFound, Forbidden):
@@ -81,11 +81,6 @@ def place(run: Run) -> str | None:
     step, attempt, attempts = min(run.fields["step"], run.fields["steps"]), run.fields["attempt"], get("attempts", 0)
     tries = f"attempt {attempt} of {attempts}" if attempt <= attempts else f"attempts used: {attempts} of {attempts}"
     return f"{step} of {get('steps')}, {tries}"
-
-
-async def _undecided(store: Store, run: Run) -> list[Checkpoint]:
-    approvals = [each for each in await evidence.standing(store, run) if each.is_approval]
-    return [each for each in approvals if await evidence.consult(store, each) is None]
 
 
 def _tried(run: Run, timeline: Timeline) -> list[str]:

@@ -11,7 +11,8 @@ import pytest
 import uvloop
 
 from harness.contracts import Contract, Gate, Scene, Step, Verdict, files
-from harness.contracts.gates import check, check_health, fingerprints
+from harness.contracts.files import fingerprints
+from harness.contracts.gates import check, check_health
 
 # Both the shell and its child hold the pipe `alive` open for as long as they live.
 FAMILY = ["sh", "-c", "exec 3>alive; sleep 100 & echo started; echo up >&3; wait"]
@@ -96,7 +97,8 @@ async def test_cancelling_kills_the_group(scene, alive):
 async def test_a_killed_worker_leaves_no_gate_running(scene, alive):
     program = f"""
 import asyncio
-from harness.contracts.gates import Scene, check
+from harness import Scene
+from harness.contracts.gates import check
 asyncio.run(check({FAMILY!r}, Scene({str(scene.folder)!r}, None)))
 """
     with subprocess.Popen([sys.executable, "-c", program]) as worker:

@@ -6,7 +6,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 import pytest
 
 from consumers import Sync
-from consumers.sync import flow, session, standings
+from consumers.sync import flow, session
+from consumers.sync.status import standings
 from substrate import (
     Conflict,
     Forbidden,
