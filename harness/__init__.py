@@ -1,7 +1,6 @@
 """Runs one agent durably: each turn and tool result is recorded once, and a run continues wherever it was cut."""
 
 from harness.agent import Agent, Limits
-from harness.branching import PastEffect
 from harness.checkpoints import Checkpoint, Wait
 from harness.contracts import Contract, Gate, Scene, Step, Verdict, load_contracts
 from harness.errors import AgentMismatch, LeaseLost, NoCredentials, ToolError
@@ -22,7 +21,6 @@ __all__ = [
     "Model",
     "ModelFailure",
     "NoCredentials",
-    "PastEffect",
     "Price",
     "Run",
     "Runs",

@@ -12,6 +12,7 @@ from substrate.errors import (
     FieldPinned,
     Forbidden,
     Gone,
+    HasForks,
     IdCollision,
     IdempotencyConflict,
     Incompatible,
@@ -31,14 +32,11 @@ from substrate.errors import (
 )
 from substrate.model.events import Event
 from substrate.model.limits import StoreLimits
-from substrate.model.principals import Policy, Principal
+from substrate.model.principals import Principal
 from substrate.model.records import Head, Info, Observation, Page, Receipt, Snapshot
-from substrate.model.replicas import Accepted, Replica, ReplicaPage
-from substrate.model.subscriptions import Subscription
 from substrate.store import Store
 
 __all__ = [
-    "Accepted",
     "BadSignature",
     "Conflict",
     "CursorAhead",
@@ -49,6 +47,7 @@ __all__ = [
     "FieldPinned",
     "Forbidden",
     "Gone",
+    "HasForks",
     "Head",
     "IdCollision",
     "IdempotencyConflict",
@@ -62,16 +61,12 @@ __all__ = [
     "Page",
     "PayloadChanged",
     "PayloadMissing",
-    "Policy",
     "Principal",
     "RateLimited",
     "Receipt",
-    "Replica",
-    "ReplicaPage",
     "Snapshot",
     "Store",
     "StoreLimits",
-    "Subscription",
     "SubstrateError",
     "SyncStore",
     "TooLarge",
