@@ -38,12 +38,12 @@ async def page(store: LocalStore, caller: Caller, scope: Scope, after: int, limi
         return sight, visible(sight.sees, events), log.last_position(sql)
 
     deadline = time.monotonic() + wait
-    sight, items, end = await store.engine.read(look)
+    sight, items, end = await store.engine.gathered.read(look)
     while True:
         seconds = 0 if items else max(0, min(deadline - time.monotonic(), RECHECK_SECONDS))
         types, size = _narrowed(sight, scope), max(limit, DEFAULT_PAGE)
         found = await store.events(after=after, types=types, entity=scope.entity, limit=size, wait=seconds)
-        sight, more, _ = await store.engine.read(partial(look, events=found.items))
+        sight, more, _ = await store.engine.gathered.read(partial(look, events=found.items))
         items, after = items + more, found.next
         if len(items) >= limit:
             return EventPage(items=items[:limit], next=items[limit - 1].position)

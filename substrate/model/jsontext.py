@@ -1,6 +1,7 @@
 """The one JSON encoding. What `check` accepts comes back from `decode(encode(...))` exactly as it went in."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import jiter
@@ -9,6 +10,7 @@ import pydantic_core
 from substrate.errors import Invalid, TooLarge, Unreadable
 
 _MAX_INTEGER_BITS = 13_000  # readers refuse integers of more than about 4,000 digits
+_CONTAINERS = (dict, list, tuple)
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -71,17 +73,19 @@ def _walk(value: Any, depth_left: int) -> None:
                 value.encode()
             except UnicodeEncodeError:
                 raise _Fault("holds a lone surrogate. Send whole Unicode characters.") from None
-    elif isinstance(value, dict | list | tuple):
+    elif isinstance(value, _CONTAINERS):
         if not depth_left:
             raise RecursionError
         keyed = isinstance(value, dict)
-        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+        steps: Iterable[tuple[Any, Any]] = value.items() if isinstance(value, dict) else enumerate(value)
+        for step, item in steps:
             try:
-                if keyed and not isinstance(step, str):
-                    raise _Fault("is a key that is not text. Convert it with str().")
-                if isinstance(step, str) and not step.isascii():
+                if keyed and not (type(step) is str and step.isascii()):
+                    if not isinstance(step, str):
+                        raise _Fault("is a key that is not text. Convert it with str().")
                     _walk(step, 0)
-                _walk(item, depth_left - 1)
+                if not (type(item) is str and item.isascii()):  # most values are, and a call costs more than this
+                    _walk(item, depth_left - 1)
             except _Fault as fault:
                 fault.path.append(step)
                 raise

@@ -19,6 +19,7 @@ from substrate.model.records import Receipt
 from substrate.storage import erasure, origins, snapshots
 from substrate.storage.append import Append, Batch
 from substrate.storage.database import Corrupt, Database, Sql, savepoint
+from substrate.storage.gathering import Gathering
 
 T = TypeVar("T")
 
@@ -45,6 +46,7 @@ class Engine:
         self.on_append: Callable[[], None] = lambda: None
         self.on_commit: Callable[[int, float], None] = lambda observations, seconds: None  # on the writer's thread
         self._recent = snapshots.Recent()
+        self.gathered = Gathering(self.read)
         self._closed = False
         self._room = asyncio.Semaphore(_QUEUED_REQUESTS)
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
