@@ -106,7 +106,10 @@ async def _serve(database: str, host: str, port: int, token: str | None, limits:
             token = operator.stored_token(token_file)
             stack.enter_context(operator.announced(token_file, bound, port))
         api = await stack.enter_async_context(running(store, listener, token, access))
-        log.info("serving", extra={"host": bound, "port": port, **dict(await store.info())})
+        log.info(
+            "serving",
+            extra={"host": bound, "port": port, **(await store.info()).model_dump(include={"origin", "position"})},
+        )
         if not operator.is_loopback(bound):
             log.warning("Other machines can connect, and tokens travel unencrypted. Put a TLS proxy in front.")
         click.echo(_welcome(database, url, token_file, [site.welcome(url) for site in api.sites]))
