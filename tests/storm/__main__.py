@@ -30,7 +30,11 @@ def main():
     for ending in (signal.SIGTERM, signal.SIGHUP):  # end as at Ctrl-C, which leaves no process behind
         signal.signal(ending, lambda *_: signal.raise_signal(signal.SIGINT))
     names = list(MUTANTS) if options.mutant == "all" else [options.mutant]
-    return 0 if all([run(options.seed, options.rounds, name) for name in names]) else 1  # noqa: C419 (run every one)
+    try:
+        passed = [run(options.seed, options.rounds, name) for name in names]
+    except KeyboardInterrupt:
+        return 130
+    return 0 if all(passed) else 1
 
 
 def run(seed, rounds, name):
