@@ -51,7 +51,7 @@ async def inbox(runs: Runs, /) -> Json:
         more |= page.next is not None
         for run in await runs_of(runs.store, page.items):
             if run.local and "checkpoints" in run.fields:  # anyone may write an entity of this type
-                steps = [each.step for each in await _undecided(runs.store, run)]
+                steps = [each.step for each in await waits.undecided(runs.store, run)]
                 if steps or run.status == "needs_review":
                     items.append({"run": run.id, "version": run.version, "steps": steps})
     return {"items": items, "more": more}
@@ -64,7 +64,7 @@ async def evidence(runs: Runs, /, *, run: str) -> Json:
     setup = await read_setup(store, found.entity)
     approvals, doubted, review = [], [], None
     if found.local:
-        for each in await _undecided(store, found):
+        for each in await waits.undecided(store, found):
             [opened] = (await store.history(each.entity, limit=1)).items
             approvals.append({**each.model_dump(mode="json"), "input": opened.body["input"]})
         if found.status == "needs_review":
@@ -138,8 +138,3 @@ async def stop(runs: Runs, /, *, run: str, reason: str | None = None) -> Run:
         async with asyncio.timeout(_STOP_SECONDS):
             await runs.stop(run, reason=reason)
     return await runs.get(run)
-
-
-async def _undecided(store: Store, run: Run) -> list[Checkpoint]:
-    approvals = [each for each in await waits.standing(store, run) if each.is_approval]
-    return [each for each in approvals if await waits.consult(store, each) is None]
