@@ -8,6 +8,7 @@ import dataclasses
 import importlib
 import inspect
 import pkgutil
+import re
 import sys
 import typing
 from pathlib import Path
@@ -59,7 +60,7 @@ def _parse(line):
     if line.startswith(("command", "route", "error")):
         subject, _, rest = line.partition(" : ")
         return subject, rest
-    subject, bracket, rest = line.partition("(")
+    subject, bracket, rest = re.sub("^(async )?result ", r"\1", line).partition("(")  # a result may come to be exported
     return subject, bracket + rest
 
 

@@ -27,6 +27,7 @@ def test_the_public_surface_is_the_one_in_the_listing():
         ("a.f(x, y=1)", "a.f(x, *, y=1)", False),
         ("a.f(x)", "async a.f(x)", False),
         ("a.Name", "a.Other", False),
+        ("result a.Name.field", "a.Name.field", True),
         ("command substrate get : --json", "command substrate get : --at= --json", True),
         ("command substrate get : --json", "command substrate get : --at=! --json", False),
         ("command substrate get : --json", "command substrate get", False),
