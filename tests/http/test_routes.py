@@ -67,7 +67,7 @@ async def test_every_route_refuses_an_unknown_query_key_by_name(http):
 
 def test_every_method_of_the_store_has_a_route():
     called = set(re.findall(r"call\.store\.(\w+)\(", Path(routes.__file__).read_text()))
-    assert Store.__abstractmethods__ - called == {"_open", "_close", "follow"}  # the stream is made of `events`
+    assert Store.__abstractmethods__ - called == {"_open", "_close"}
 
 
 async def test_unknown_paths_and_methods_are_problems(http):
