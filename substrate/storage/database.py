@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
-from substrate.errors import SubstrateError, Unavailable
+from substrate.errors import Incompatible, SubstrateError, Unavailable
 
 Row = tuple[Any, ...]
 T = TypeVar("T")
@@ -84,6 +84,13 @@ class Database(Protocol):
         """Remove from the database's files what erasures left behind, and then mark them `scrubbed`."""
 
     def close(self) -> None: ...
+
+
+def too_new(name: str, version: int, newest_known: int) -> Incompatible:
+    return Incompatible(
+        f"{name} is in format {version}, and this Substrate knows formats up to {newest_known}. "
+        "It was left untouched. Upgrade Substrate to open it."
+    )
 
 
 def marks(count: int) -> str:

@@ -6,6 +6,7 @@ Each TEXT column is created with COLLATE "C", so that names sort by code point w
 import re
 
 from substrate.errors import Incompatible
+from substrate.storage.database import too_new
 from substrate.storage.postgres_session import SCHEMA, Session
 
 FORMAT = f"SELECT max(version) FROM {SCHEMA}.store_format"
@@ -118,10 +119,7 @@ def stored_format(session: Session, name: str) -> int:
 
 def refuse_newer(version: int, name: str) -> None:
     if version > len(MIGRATIONS):
-        raise Incompatible(
-            f"{name} is in format {version}, and this Substrate knows formats up to {len(MIGRATIONS)}. "
-            "It was left untouched. Upgrade Substrate to open it."
-        )
+        raise too_new(name, version, len(MIGRATIONS))
 
 
 def migrate(session: Session, name: str) -> None:

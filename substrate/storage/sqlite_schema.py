@@ -3,7 +3,7 @@
 import sqlite3
 
 from substrate.errors import Incompatible
-from substrate.storage.database import Row, Sql
+from substrate.storage.database import Row, Sql, too_new
 
 APPLICATION_ID = 0x53554253  # "SUBS"
 BACKUP_ID = 0x5355424B  # "SUBK"
@@ -101,10 +101,7 @@ def stored_format(connection: sqlite3.Connection, path: str) -> int:
 
 def refuse_newer(version: int, path: str) -> None:
     if version > len(MIGRATIONS):
-        raise Incompatible(
-            f"{path} is in format {version}, and this Substrate knows formats up to {len(MIGRATIONS)}. "
-            "It was left untouched. Upgrade Substrate to open it."
-        )
+        raise too_new(path, version, len(MIGRATIONS))
 
 
 def not_a_store(path: str) -> Incompatible:
