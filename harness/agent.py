@@ -56,10 +56,11 @@ class Agent:
                 raise Invalid(f"The agent {self.name} has two tools named {given.name}. Rename one.")
             names.add(given.name)
 
-    def read_prompt(self) -> str:
-        if isinstance(self.prompt, str):
-            return self.prompt
-        try:
-            return read_text(self.prompt)
-        except (OSError, UnicodeError) as error:
-            raise Invalid(f"The prompt of the agent {self.name} cannot be read as UTF-8 text: {error}") from None
+
+def read_prompt(agent: Agent) -> str:
+    if isinstance(agent.prompt, str):
+        return agent.prompt
+    try:
+        return read_text(agent.prompt)
+    except (OSError, UnicodeError) as error:
+        raise Invalid(f"The prompt of the agent {agent.name} cannot be read as UTF-8 text: {error}") from None

@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
@@ -93,10 +93,6 @@ class Checkpoint(BaseModel):
     status: Literal["open", "continued", "rejected", "expired", "withdrawn"] = "open"
     reason: str | None = None
 
-    @classmethod
-    def of(cls, snapshot: Snapshot) -> Self:
-        return cls.model_validate(snapshot.fields)
-
     @property
     def entity(self) -> str:
         return checkpoint_entity(self.run, self.step)
@@ -116,6 +112,10 @@ class Answer(NamedTuple):
     status: Literal["continued", "rejected", "expired", "withdrawn"]
     reason: str | None = None
     evidence: Json | None = None
+
+
+def checkpoint_of(snapshot: Snapshot) -> Checkpoint:
+    return Checkpoint.model_validate(snapshot.fields)
 
 
 def checkpoint_entity(run: str, step: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
 
 from harness import entries, home
-from harness.checkpoints import Answer, Checkpoint, checkpoint_entity, judge_approval, judge_wait
+from harness.checkpoints import Answer, Checkpoint, checkpoint_entity, checkpoint_of, judge_approval, judge_wait
 from harness.model import Json
 from harness.status import Run, read_run
 from harness.text import one_line
@@ -40,7 +40,7 @@ async def consult(store: Store, checkpoint: Checkpoint) -> Answer | None:
 async def has_answer(store: Store, run: Run) -> bool:
     for step in run.fields.get("checkpoints", ()):
         snapshot = await _checkpoint(store, checkpoint_entity(run.id, step))
-        if snapshot is None or await consult(store, Checkpoint.of(snapshot)):
+        if snapshot is None or await consult(store, checkpoint_of(snapshot)):
             return True
     return False
 
@@ -55,7 +55,7 @@ async def settle(store: Store, checkpoint: Checkpoint) -> Answer | None:
 async def standing(store: Store, run: Run) -> list[Checkpoint]:
     """The run's open checkpoints, other than those that were deleted."""
     found = [await _checkpoint(store, checkpoint_entity(run.id, step)) for step in run.fields.get("checkpoints", ())]
-    return [Checkpoint.of(each) for each in found if each]
+    return [checkpoint_of(each) for each in found if each]
 
 
 async def undecided(store: Store, run: Run) -> list[Checkpoint]:
@@ -75,7 +75,7 @@ async def open_checkpoints(store: Store, run: str | None, after: str | None, lim
     page = await store.list("checkpoint", where=where, prefix=run and f"{run}/", after=after, limit=limit)
     info = await store.info()
     found = [await home.view(store, each, _needed, info) for each in page.items]
-    return Page(items=[Checkpoint.of(each) for each in found if each.fields.get("status") == "open"], next=page.next)
+    return Page(items=[checkpoint_of(each) for each in found if each.fields.get("status") == "open"], next=page.next)
 
 
 async def record_decision(store: Store, run: str, step: str | None, decision: str, reason: str | None) -> Checkpoint:
@@ -83,7 +83,7 @@ async def record_decision(store: Store, run: str, step: str | None, decision: st
     chosen = await home.read(store, await _choose(store, run, step), _needed)
     if not chosen.local:
         raise Conflict(f"The run {run} was started on another instance of the store. Decide there.")
-    checkpoint = Checkpoint.of(chosen)
+    checkpoint = checkpoint_of(chosen)
     first, seen = await _decision(store, checkpoint)
     if not first:
         if checkpoint.status != "open" or datetime.now(UTC) >= checkpoint.expires_at:

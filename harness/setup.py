@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict
 
 from harness import prompts
-from harness.agent import Agent
+from harness.agent import Agent, read_prompt
 from harness.contracts.records import Terms
 from harness.model import Json
 from harness.prices import Price, listed_price
@@ -50,7 +50,7 @@ class Setup(BaseModel):
                 f"The model {agent.model} has no known price, so a money limit cannot be kept. Give the agent "
                 "price=Price(...), list the model in the file named by SUBSTRATE_PRICES, or use Limits(dollars=None)."
             )
-        prompt = agent.read_prompt()
+        prompt = read_prompt(agent)
         return cls(
             agent=agent.name,
             request=request,

@@ -84,7 +84,7 @@ class Gate:
             retry_on=values.each(values.whole(1, 255)),
         )
         values.normalise(self, timeout_seconds=_seconds)
-        given = self._given().keys() - {"timeout_seconds"}
+        given = _given(self).keys() - {"timeout_seconds"}
         if self.command == () or given.isdisjoint(_KINDS):
             raise refuse('checks nothing. Give a command such as ["pytest", "-q"], or a file, schema or entity.')
         if extra := given - {self.kind} - _OPTIONS[self.kind]:
@@ -93,31 +93,6 @@ class Gate:
     @property
     def kind(self) -> Kind:
         return next(kind for kind in _KINDS if getattr(self, kind) is not None)
-
-    def record(self) -> dict[str, Any]:
-        given = self._given()
-        if self.function:
-            given["function"] = _qualified(self.function)
-        return values.table({"kind": self.kind, **given})
-
-    def describe(self) -> str:
-        """For people and for the model to read. Never run."""
-        if self.command:
-            return shlex.join(self.command)
-        if self.function:
-            return f"the function {_qualified(self.function)}"
-        if self.schema is not None:
-            return f"{self.file or 'the answer'} is JSON that fits the schema {as_json(self.schema)}"
-        if self.file:
-            holds = f" and contains {as_json(self.contains)}" if self.contains else ""
-            return f"the file {self.file} exists{holds}" + (
-                f" and has the SHA-256 {self.sha256}" if self.sha256 else ""
-            )
-        return f"the entity {self.entity} " + (f"has {as_json(self.fields)}" if self.fields else "exists")
-
-    def _given(self) -> dict[str, Any]:
-        names = (each.name for each in dataclasses.fields(self))
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
 
 def as_gate(value: Any) -> Gate:
@@ -128,6 +103,32 @@ def as_gate(value: Any) -> Gate:
     if callable(value):
         return Gate(function=value)
     return Gate(command=values.words(value))
+
+
+def gate_record(gate: Gate) -> dict[str, Any]:
+    given = _given(gate)
+    if gate.function:
+        given["function"] = _qualified(gate.function)
+    return values.table({"kind": gate.kind, **given})
+
+
+def describe_gate(gate: Gate) -> str:
+    """For people and for the model to read. Never run."""
+    if gate.command:
+        return shlex.join(gate.command)
+    if gate.function:
+        return f"the function {_qualified(gate.function)}"
+    if gate.schema is not None:
+        return f"{gate.file or 'the answer'} is JSON that fits the schema {as_json(gate.schema)}"
+    if gate.file:
+        holds = f" and contains {as_json(gate.contains)}" if gate.contains else ""
+        return f"the file {gate.file} exists{holds}" + (f" and has the SHA-256 {gate.sha256}" if gate.sha256 else "")
+    return f"the entity {gate.entity} " + (f"has {as_json(gate.fields)}" if gate.fields else "exists")
+
+
+def _given(gate: Gate) -> dict[str, Any]:
+    names = (each.name for each in dataclasses.fields(gate))
+    return {name: value for name in names if (value := getattr(gate, name)) is not None}
 
 
 def _qualified(function: Any) -> str:

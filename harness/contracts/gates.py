@@ -10,7 +10,7 @@ from typing import Any
 from harness import schemas
 from harness.contracts import commands, files
 from harness.contracts.files import Unfit
-from harness.contracts.gate import Gate, GateLike, Scene, Verdict, as_gate
+from harness.contracts.gate import Gate, GateLike, Scene, Verdict, as_gate, describe_gate
 from harness.contracts.spec import Contract
 from harness.contracts.values import as_json
 from harness.invoking import bounded, in_thread, invoke
@@ -39,7 +39,7 @@ async def check_health(contract: Contract, scene: Scene) -> Verdict:
     output = verdict.output
     # The other kinds of gate name what they looked at.
     if contract.health and contract.health.kind in ("command", "function") and not verdict.passed:
-        named = commands.both_ends(contract.health.describe(), 400)
+        named = commands.both_ends(describe_gate(contract.health), 400)
         output = commands.both_ends(f"The health check ({named}) did not pass.\n{output}")
     return Verdict(verdict.result, output, False, "health")
 
@@ -81,7 +81,7 @@ def _file(gate: Gate, scene: Scene) -> Verdict:
         raise Unfit(f"{gate.file} does not contain {as_json(gate.contains)}.")
     if gate.sha256 and (found := files.digest_of(scene.folder, gate.file)) != gate.sha256:
         raise Unfit(f"{gate.file} has the SHA-256 {found}, not {gate.sha256}.")
-    return Verdict("passed", f"Checked that {gate.describe()}.")
+    return Verdict("passed", f"Checked that {describe_gate(gate)}.")
 
 
 def _schema(gate: Gate, scene: Scene) -> Verdict:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from harness.contracts.commands import has_program
 from harness.contracts.files import fingerprints
-from harness.contracts.gate import Scene, Verdict
+from harness.contracts.gate import Scene, Verdict, describe_gate
 from harness.contracts.gates import check, check_health
 from harness.contracts.progress import Check, digest
 from harness.contracts.records import Checked, Hashes
@@ -93,7 +93,7 @@ class Inspector:
             met = await check(contract.stop_if[index], scene)
             if met.result == "broken":
                 return met, None
-            said = f"{contract.stop_if[index].describe()}\n{met.output}".strip()
+            said = f"{describe_gate(contract.stop_if[index])}\n{met.output}".strip()
             return Verdict("failed" if met.passed else "passed", said if met.passed else "", kind=met.kind), None
         step = contract.steps[index]
         verdict = await check(step.gate, scene)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from harness.contracts.records import StepTerms, Terms
-from harness.contracts.spec import Contract, load_contracts
+from harness.contracts.spec import Contract, attempts_for, load_contracts
 
 ContractSource = Iterable[Contract] | str | os.PathLike[str] | None
 
@@ -63,7 +63,12 @@ def briefing(contract: Contract) -> str:
 
 def terms_of(contract: Contract) -> Terms:
     steps = [
-        {"goal": step.goal, "attempts": contract.attempts_for(step), "after": step.after, "capability": step.capability}
+        {
+            "goal": step.goal,
+            "attempts": attempts_for(contract, step),
+            "after": step.after,
+            "capability": step.capability,
+        }
         for step in contract.steps
     ]
     return Terms(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from harness.agent import Limits
 from harness.contracts import reading, values
-from harness.contracts.gate import Gate, GateLike, as_gate
+from harness.contracts.gate import Gate, GateLike, as_gate, gate_record
 from harness.contracts.records import CAPABILITIES, Capability
 from harness.contracts.values import normalise, refuse, text, wrong
 from substrate import Invalid
@@ -40,12 +40,6 @@ class Step:
     def __post_init__(self) -> None:
         normalise(self, goal=text, gate=as_gate, retry=values.flag)
         normalise(self, optional=True, before=text, after=text, attempts=_attempts, capability=_capability)
-
-    def record(self) -> dict[str, Any]:
-        return {
-            **{each.name: getattr(self, each.name) for each in dataclasses.fields(self)},
-            "gate": self.gate.record(),
-        }
 
 
 @dataclass(frozen=True)
@@ -118,22 +112,23 @@ class Contract:
     def record(self) -> dict[str, Any]:
         """All but the folder, as plain JSON, so that it is the same in every checkout."""
         said = {each.name: getattr(self, each.name) for each in dataclasses.fields(self) if each.name != "folder"}
-        said["steps"] = [step.record() for step in self.steps]
-        said["health"] = self.health.record() if self.health else None
-        said["stop_if"] = [gate.record() for gate in self.stop_if]
+        said["steps"] = [_step_record(step) for step in self.steps]
+        said["health"] = gate_record(self.health) if self.health else None
+        said["stop_if"] = [gate_record(gate) for gate in self.stop_if]
         return values.table(said)
 
     @cached_property
     def hash(self) -> str:
         return hashlib.sha256(json.dumps(self.record(), sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
-    def attempts_for(self, step: Step) -> int:
-        return (step.attempts or self.attempts) if step.retry else 1
-
     def tighten(self, limits: Limits) -> Limits:
         """The lower of the agent's limit and the contract's, for each."""
         lower = {name: min(value, getattr(limits, name) or value) for name, value in self.limits.items()}
         return dataclasses.replace(limits, **lower)
+
+
+def attempts_for(contract: Contract, step: Step) -> int:
+    return (step.attempts or contract.attempts) if step.retry else 1
 
 
 def load_contracts(folder: str | Path) -> list[Contract]:
@@ -145,6 +140,13 @@ def load_contracts(folder: str | Path) -> list[Contract]:
             raise Invalid(f"{found[contract.name][0]} and {path} are both named {contract.name}. Rename one.")
         found[contract.name] = path, contract
     return [contract for _, contract in found.values()]
+
+
+def _step_record(step: Step) -> dict[str, Any]:
+    return {
+        **{each.name: getattr(step, each.name) for each in dataclasses.fields(step)},
+        "gate": gate_record(step.gate),
+    }
 
 
 def _step(value: Any) -> Step:

@@ -1,6 +1,7 @@
 """Everything that users may rely on, one fact a line. `python -m tests.release.surface` regenerates the listing.
 
 A signature shows names, order and defaults. Annotations are left out: they print differently on each Python.
+What an `__all__` leads to is listed unless it is named in `INTERNAL`, so nothing is left out by oversight.
 """
 
 import ast
@@ -10,26 +11,57 @@ import inspect
 import pkgutil
 import re
 import sys
+import textwrap
+import tomllib
 import typing
 from pathlib import Path
 
 import click
 from pydantic import BaseModel
 
+from consumers.inspector import actions
 from consumers.inspector.site import site
 from substrate import SubstrateError
 from substrate.cli.main import cli
 from substrate.http.routes import ROUTES
+from substrate.mcp.resources import TEMPLATES
+from substrate.mcp.tools import TOOLS, define
 from tests.support.commands import all_commands
+from tests.support.processes import ROOT
 
 LISTING = Path(__file__).with_name("surface.txt")
 PACKAGES = ("substrate", "harness", "consumers")
 _PROTOCOLS = ("__aenter__", "__enter__", "__call__")
+_WORD_LISTS = ("command ", "route ", "mcp tool ")
+_VARIABLE = re.compile(r'(?:environ\.get\(|environ\[|getenv\(|envvar=)"([A-Z_]+)"')
+
+# What the project's own modules share, and the manual does not offer. `__init__` marks a class that users only receive.
+INTERNAL = {
+    "substrate.Event": "encoded following",
+    "substrate.SubstrateError": "to_problem",
+    "substrate.SyncStore": "__init__",
+    "substrate.cli.kit": "examples json_option limit_option note open_store plain print_all print_json print_pairs "
+    "print_table settings setup_logging show stop_event store_options to_json",
+    "harness.Checkpoint": "waiting_on",
+    "harness.Contract": "tighten",
+    "harness.Run": "available_at is_held of repairs",
+    "harness.Runs": "agents contracts",
+    "harness.Tool": "__init__ allow approval approval_seconds context_parameter function reconcile unique validate",
+    "harness.Wait": "condition",
+    "consumers.Claim": "__init__",
+    "consumers.SecondTry": "handle",
+    "consumers.Sync": "tallies",
+    "consumers.approvals.Links": "check label store",
+    "consumers.approvals.Smtp": "send",
+    "result consumers.Link": "step",
+    "result harness.Fault": "headers how message times",
+    "result harness.Reply": "blocks delay_seconds fault faults stop_reason usage",
+}
 
 
 def current():
     modules = list(_modules())
-    return [*_names(modules), *_commands(), *_routes(), *_errors()]
+    return [*_names(modules), *_commands(), *_routes(), *_mcp(), *_errors(), *_variables(), *_groups()]
 
 
 def listed():
@@ -46,7 +78,7 @@ def _keeps(line, promised):
     if line is None:
         return False
     (_, new), (_, old) = _parse(line), _parse(promised)
-    if promised.startswith(("command", "route")):
+    if promised.startswith(_WORD_LISTS):
         return set(old.split()) <= set(new.split()) and not any("!" in word for word in {*new.split()} - {*old.split()})
     if not (old.startswith("(") and new.startswith("(")):
         return old == new
@@ -57,7 +89,7 @@ def _keeps(line, promised):
 
 def _parse(line):
     """What a line is about, and what it says of that."""
-    if line.startswith(("command", "route", "error")):
+    if line.startswith((*_WORD_LISTS, "error ")):
         subject, _, rest = line.partition(" : ")
         return subject, rest
     subject, bracket, rest = re.sub("^(async )?result ", r"\1", line).partition("(")  # a result may come to be exported
@@ -86,6 +118,8 @@ def _names(modules):
     described, met = {}, []
     for module in modules:
         for name in sorted(getattr(module, "__all__", ())):
+            if _is_internal(module.__name__, name):
+                continue
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             if id(value) in described:
                 yield f"{path} is {described[id(value)]}"
@@ -112,6 +146,7 @@ def _describe(path, value, met):
         yield from (f"{path} is a kind of {base}" for base in bases)
     else:
         made_by_users = not issubclass(value, BaseModel) and _ours(value.__init__)
+        made_by_users &= not _is_internal(path, "__init__")
         yield _function(path, value.__init__, met, bound=True) if made_by_users else path
         yield from _members(path, value, met)
 
@@ -119,14 +154,15 @@ def _describe(path, value, met):
 def _members(path, cls, met):
     fields = {}
     if issubclass(cls, BaseModel):
-        fields = {name: field.annotation for name, field in cls.model_fields.items() if not field.exclude}
+        fields = {name: field.annotation for name, field in cls.model_fields.items()}
     elif dataclasses.is_dataclass(cls):
         fields = {field.name: field.type for field in dataclasses.fields(cls)}
     elif issubclass(cls, tuple):
         fields = dict.fromkeys(cls._fields)
     own = {name for base in cls.__mro__ if _ours(base) for name in vars(base) if not name.startswith("model_")}
+    fields = dict.fromkeys(_attributes(cls) - own) | fields
     for name in sorted(own | fields.keys()):
-        if name.startswith("_") and name not in _PROTOCOLS:
+        if (name.startswith("_") and name not in _PROTOCOLS) or _is_internal(path, name):
             continue
         if name in fields:
             met.extend(_classes_in(fields[name]))
@@ -135,6 +171,17 @@ def _members(path, cls, met):
             yield _function(f"{path}.{name}", member, met, bound=inspect.isfunction(inspect.getattr_static(cls, name)))
         else:
             yield f"{path}.{name}"
+
+
+def _is_internal(owner, name):
+    return name in INTERNAL.get(owner, "").split()
+
+
+def _attributes(cls):
+    """What the class's own methods set on `self`."""
+    nodes = ast.walk(ast.parse(textwrap.dedent(inspect.getsource(cls))))
+    stored = (node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
+    return {node.attr for node in stored if ast.unparse(node.value) == "self"}
 
 
 def _function(path, function, met, bound=False):
@@ -187,12 +234,36 @@ def _commands():
 
 def _routes():
     inspector = site("unused")
-    lines = [_line(f"route {each.method} {each.path}", []) for each in (*inspector.public, *inspector.guarded)]
+    lines = [_line(f"route {each.method} {each.path}", []) for each in inspector.public]
+    for each in inspector.guarded:
+        _, *given = inspect.signature(actions._ACTIONS[each.path.rpartition("/")[2]]).parameters.values()
+        keys = sorted(f"{key.name}={'!' * (key.default is key.empty)}" for key in given)
+        lines.append(_line(f"route {each.method} {each.path}", keys if each.method == "GET" else []))
     for route in ROUTES:
-        schema = route.query.model_json_schema()
-        keys = [f"{key}={'!' * (key in schema.get('required', ()))}" for key in sorted(schema["properties"])]
+        keys = _keys(route.query.model_json_schema())
         lines.append(_line(f"route {route.method} {route.path.replace(':rest', '')}", keys))
     return sorted(lines, key=lambda line: line.split()[2:0:-1])
+
+
+def _keys(schema):
+    return [f"{key}={'!' * (key in schema.get('required', ()))}" for key in sorted(schema["properties"])]
+
+
+def _mcp():
+    for name, tool in sorted(TOOLS.items()):
+        yield _line(f"mcp tool {name}", _keys(define(name, tool).input_schema))
+    yield from sorted(f"mcp resource {each.uri_template}" for each in TEMPLATES)
+
+
+def _variables():
+    """The environment variables that the source reads by name."""
+    sources = (path.read_text(encoding="utf-8") for package in PACKAGES for path in (ROOT / package).rglob("*.py"))
+    return sorted({f"variable {name}" for source in sources for name in _VARIABLE.findall(source)})
+
+
+def _groups():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    return [f"entry points {group}" for group in sorted(project["entry-points"])]
 
 
 def _errors():

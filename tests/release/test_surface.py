@@ -1,6 +1,9 @@
+import re
+
 import pytest
 
 from tests.release import surface
+from tests.support.processes import ROOT
 
 RULE = (
     "Additions need the listing regenerated: run `python -m tests.release.surface` and commit surface.txt. "
@@ -14,6 +17,12 @@ def test_the_public_surface_is_the_one_in_the_listing():
     added = [f"not listed: {line}" for line in now if line not in listed]
     if lost or added:
         pytest.fail("\n".join([RULE, *lost, *added]), pytrace=False)
+
+
+def test_every_variable_in_the_manual_is_listed():
+    manual = " ".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    named = {f"variable {name}" for name in re.findall(r"\bSUBSTRATE_[A-Z_]+", manual)}
+    assert named and named <= set(surface.listed())
 
 
 @pytest.mark.parametrize(
@@ -33,6 +42,11 @@ def test_the_public_surface_is_the_one_in_the_listing():
         ("command substrate get : --json", "command substrate get", False),
         ("route GET /a", "route GET /a : after=", True),
         ("route GET /a : after= limit=", "route GET /a : after=", False),
+        ("mcp tool get : entity=!", "mcp tool get : entity=! version=", True),
+        ("mcp tool get : entity=!", "mcp tool get : entity=! version=!", False),
+        ("mcp tool get : entity=! version=", "mcp tool get : entity=!", False),
+        ("mcp resource a://{type}", "mcp resource b://{type}", False),
+        ("variable SUBSTRATE_A", "variable SUBSTRATE_B", False),
         ("error gone : 410", "error gone : 404", False),
     ],
 )
