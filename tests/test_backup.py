@@ -2,18 +2,23 @@
 
 import asyncio
 import os
+import signal
 import sqlite3
+import sys
 import time
 from contextlib import closing, contextmanager
 from itertools import count
 
 import pytest
 
+from harness import Runs
 from substrate import Conflict, Incompatible, Unavailable, connect
-from substrate.storage import backup, copying, moving
+from substrate.storage import backup, copying, moving, postgres_schema, sqlite_schema
 from substrate.storage.addresses import open_database, shown
+from tests.release.make_format_1 import Recording, clerk
 from tests.support.backups import back_up, restore
 from tests.support.postgres import PASSWORD, sql
+from tests.support.processes import ROOT
 from tests.support.serving import serving
 from tests.support.waiting import until
 
@@ -159,6 +164,59 @@ async def test_a_bad_backup_restores_nothing(fresh, tmp_path, postgres, monkeypa
     assert names(tmp_path) == before and sql(postgres, "SELECT count(*) FROM origins") == [(0,)]
 
 
+def add_format(monkeypatch, *statements):
+    for schema in (sqlite_schema, postgres_schema):
+        monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, list(statements)])
+
+
+@pytest.mark.parametrize("kind", ["file", "postgres"])
+async def test_an_older_backup_is_migrated_on_its_way_and_left_as_it_was(fresh, tmp_path, monkeypatch, kind):
+    file = tmp_path / "b"
+    async with connect(address := fresh()) as store:
+        await fill(store)
+        before = await contents(store)
+    await back_up(address, file)
+    saved = file.read_bytes()
+    add_format(
+        monkeypatch,
+        "ALTER TABLE cursors ADD COLUMN label TEXT",
+        "UPDATE cursors SET label = 'was ' || name",
+        "CREATE TABLE labels (label TEXT PRIMARY KEY)",
+        "INSERT INTO labels SELECT label FROM cursors",
+    )
+
+    await restore(file, new := fresh(kind))
+
+    with closing(open_database(new)) as database, database.read() as tables:
+        assert tables.all("SELECT label FROM cursors JOIN labels USING (label)") == [("was mine",)]
+    async with connect(new) as store:
+        assert await contents(store) == before and (await store.verify()).ok
+    assert file.read_bytes() == saved
+
+    with closing(sqlite3.connect(file)) as raw, raw:
+        raw.execute("UPDATE cursors SET position = 1")
+    with pytest.raises(Incompatible, match="checksum"):
+        await restore(file, fresh())
+
+
+async def test_a_newer_backup_or_a_failed_migration_restores_nothing(fresh, tmp_path, postgres, monkeypatch):
+    async with connect(address := fresh()) as store:
+        await store.save_cursor("mine", 0)
+    await back_up(address, tmp_path / "older")
+    with monkeypatch.context() as later:
+        add_format(later, "CREATE TABLE labels (label TEXT PRIMARY KEY)", "ALTER TABLE cursors ADD COLUMN label TEXT")
+        await back_up(address, tmp_path / "newer")
+    before = names(tmp_path)
+    for target in (fresh(), postgres):
+        with pytest.raises(Incompatible, match="Upgrade Substrate"):
+            await restore(tmp_path / "newer", target)
+    add_format(monkeypatch, "UPDATE cursors SET position = NULL")
+    for target in (fresh(), postgres):
+        with pytest.raises(Unavailable, match="could not be migrated"):
+            await restore(tmp_path / "older", target)
+    assert names(tmp_path) == before and sql(postgres, "SELECT count(*) FROM origins") == [(0,)]
+
+
 async def test_a_damaged_store_is_neither_backed_up_nor_moved(fresh, tmp_path, postgres):
     async with connect(address := fresh()) as store:
         await store.observe("task/1", {}, body="true")
@@ -248,3 +306,118 @@ async def test_a_move_cut_at_its_commit_leaves_one_store_and_can_be_finished(fre
             await store.observe("task/1", {})
     async with connect(postgres) as store:
         assert (await store.verify()).observations == 1
+
+
+async def kill(processes, moment, *arguments):
+    command = await processes.spawn(sys.executable, ROOT / "tests/support/dying.py", moment, *arguments).wait()
+    assert command.code == -signal.SIGKILL, command.stderr
+
+
+def fingerprint(address):
+    with closing(open_database(address)) as database, database.read() as tables:
+        return copying.fingerprint(tables)
+
+
+@pytest.mark.parametrize(
+    ("kind", "moment"),
+    [("file", "copying"), ("postgres", "copying"), ("file", "naming"), ("file", "named")],
+)
+async def test_a_killed_backup_is_whole_or_absent(fresh, tmp_path, processes, kind, moment):
+    file = tmp_path / "b"
+    async with connect(address := fresh(kind)) as store:
+        await fill(store)
+        before = await contents(store)
+    rows = fingerprint(address)
+
+    await kill(processes, moment, "backup", file, "--store", address)
+
+    assert fingerprint(address) == rows and file.exists() == (moment == "named")
+    [draft] = tmp_path.glob(".substrate-draft-*/draft")
+    assert draft.stat().st_mode & 0o077 == 0
+    if moment == "copying":
+        with pytest.raises(Incompatible, match="not a backup"):
+            await restore(draft, fresh())
+    if not file.exists():
+        await back_up(address, file)
+    await restore(file, new := fresh())
+    async with connect(new) as store:
+        assert await contents(store) == before
+
+
+@pytest.mark.parametrize(
+    ("kind", "moment"),
+    [
+        *(("file", moment) for moment in ("copying", "renaming", "named")),
+        *(("postgres", moment) for moment in ("copying", "committing", "committed")),
+    ],
+)
+async def test_a_killed_restore_is_finished_by_the_same_command(fresh, tmp_path, processes, kind, moment):
+    file, new = tmp_path / "b", fresh(kind)
+    async with connect(address := fresh()) as store:
+        await fill(store)
+        await Runs(store, [clerk(print, print)], model=Recording()).start("clerk", "Go.", id="r", queue=True)
+        before, origin = await contents(store), (await store.info()).origin
+    await back_up(address, file)
+    saved, copied = file.read_bytes(), moment in ("named", "committed")
+
+    await kill(processes, moment, "restore", file, "--store", new)
+
+    assert (os.path.exists(new) if kind == "file" else bool(sql(new, "SELECT 1 FROM log LIMIT 1"))) == copied
+    again = await processes.run("restore", file, "--store", new)
+    assert again.code == 0 and ("Finished an earlier restore" in again.stdout) == copied, again.stderr
+    async with connect(new) as store:
+        assert await contents(store) == before and (await store.verify()).ok
+        assert (await store.info()).earlier_origins == [origin]
+        assert (await store.get("run/r")).fields["reason"] == "restored"
+    assert file.read_bytes() == saved
+
+
+async def test_a_finished_restore_is_not_repeated_nor_taken_for_that_of_another_backup(fresh, tmp_path, processes):
+    async with connect(address := fresh()) as store:
+        for name in "ab":
+            await store.observe("task/1", {name: 1})
+            await back_up(address, tmp_path / name)
+    await restore(tmp_path / "a", new := fresh())
+    rows = fingerprint(new)
+    again = await processes.run("restore", "a", "--store", new)
+    assert again.code == 1 and "already restored" in again.stderr
+    before = names(tmp_path)
+    with pytest.raises(Conflict, match="exists, and a restore never"):
+        await restore(tmp_path / "b", new)
+    assert names(tmp_path) == before and fingerprint(new) == rows
+
+
+@pytest.mark.parametrize("moment", ["copying", "committing", "committed"])
+async def test_a_killed_move_leaves_one_store_and_is_finished_by_the_same_command(fresh, postgres, processes, moment):
+    async with connect(address := fresh()) as store:
+        await fill(store)
+        rows = fingerprint(address)
+
+        await kill(processes, moment, "move", "--store", address, "--to", postgres)
+
+        assert fingerprint(address) == rows
+        assert sql(postgres, "SELECT count(*) > 0 FROM log") == [(moment == "committed",)]
+        if moment == "copying":
+            await store.observe("task/later", {})
+        else:
+            with pytest.raises(Unavailable, match="being moved"):
+                await store.observe("task/later", {})
+        await asyncio.to_thread(move, address, postgres)
+        with pytest.raises(Unavailable, match="was moved"):
+            await store.observe("task/later", {})
+    assert fingerprint(postgres) == fingerprint(address)
+
+
+async def test_a_killed_move_whose_target_was_used_meanwhile_says_how_to_finish(fresh, postgres, processes):
+    async with connect(address := fresh()) as store:
+        await store.observe("task/1", {})
+    await kill(processes, "committing", "move", "--store", address, "--to", postgres)
+    async with connect(postgres) as other:
+        await other.observe("task/other", {})
+    with pytest.raises(Conflict, match="create it anew, and run the same command"):
+        await asyncio.to_thread(move, address, postgres)
+    server, _, name = postgres.rpartition("/")
+    for statement in (f"DROP DATABASE {name} WITH (FORCE)", f"CREATE DATABASE {name}"):
+        sql(f"{server}/postgres", statement)
+    await asyncio.to_thread(move, address, postgres)
+    assert fingerprint(postgres) == fingerprint(address)

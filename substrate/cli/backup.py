@@ -17,7 +17,8 @@ from substrate.storage import moving
 from substrate.storage.addresses import is_postgres, open_database, shown
 from substrate.storage.sqlite import SqliteDatabase
 
-# Each is `async def (store) -> str | None`, and returns what the operator should be told.
+# Each is `async def (store) -> str | None`, and returns what the operator should be told, or None if it had nothing
+# to do. It runs again if the command is repeated.
 _AFTER_RESTORE = "substrate.after_restore"
 
 
@@ -57,21 +58,19 @@ def restore(file: str, as_json: bool) -> None:
     """
     address, name = _direct(), kit.settings().writer
     writer = Writer(id=names.label(name or "local", "A writer's name"), tier="local")
-    if is_postgres(address):
-        with closing(open_database(address)) as database:
-            made = backups.restore(file, database, writer)
+    try:
+        if is_postgres(address):
+            with closing(open_database(address)) as database:
+                made = backups.restore(file, database, writer)
+        else:
+            made = backups.restore_to_file(file, address, writer)
+    except backups.AlreadyRestored as earlier:
+        if not asyncio.run(_tell_packages(address, name)):
+            raise
+        _report(earlier.restored, "Finished an earlier restore, which was cut short after its copy.", as_json)
     else:
-        made = backups.restore_to_file(file, address, writer)
-    if as_json:
-        kit.print_json(made)
-    else:
-        kit.say(f"Restored and verified. {_extent(made.backup.observations, made.backup.position)}")
-        kit.say(f"The new origin is {made.origin}, and positions go on from {made.position}.")
-    kit.note(
-        f"Everything after {times.to_text(made.backup.taken_at)} is undone, revocations and erasures included. "
-        "Revoke those principals and erase those entities again before you serve this store."
-    )
-    asyncio.run(_tell_packages(address, name))
+        _report(made, "Restored and verified.", as_json)
+        asyncio.run(_tell_packages(address, name))
 
 
 @click.command(epilog=kit.examples("substrate move --to postgresql://substrate@localhost/substrate"))
@@ -97,14 +96,30 @@ def move(to: str, as_json: bool) -> None:
     kit.note(f"{kit.plain(address)} now refuses writes. Restart servers and workers with the new address as --store.")
 
 
-async def _tell_packages(address: str, writer: str | None) -> None:
+def _report(made: backups.Restored, outcome: str, as_json: bool) -> None:
+    if as_json:
+        kit.print_json(made)
+    else:
+        kit.say(f"{outcome} {_extent(made.backup.observations, made.backup.position)}")
+        kit.say(f"The new origin is {made.origin}, and positions go on from {made.position}.")
+    kit.note(
+        f"Everything after {times.to_text(made.backup.taken_at)} is undone, revocations and erasures included. "
+        "Revoke those principals and erase those entities again before you serve this store."
+    )
+
+
+async def _tell_packages(address: str, writer: str | None) -> bool:
+    """Whether any had something to do."""
+    acted = False
     for point in entry_points(group=_AFTER_RESTORE):
         try:
             async with connect(address, writer=writer) as store:
                 if said := await point.load()(store):
                     kit.note(kit.plain(said))
+                    acted = True
         except (SubstrateError, ImportError) as error:
             raise click.ClickException(f"The store is restored, but its step {point.name!r} failed: {error}") from None
+    return acted
 
 
 def _direct() -> str:

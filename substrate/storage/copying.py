@@ -10,8 +10,8 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from functools import cache
 from hashlib import sha256
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -33,11 +33,12 @@ class Table(NamedTuple):
     sized: list[str]
 
 
-@cache
-def tables() -> list[Table]:
+def tables(version: int | None = None) -> list[Table]:
+    """Those of a format, by default the current one."""
     found = []
     with closing(sqlite3.connect(":memory:")) as model:
-        sqlite_schema.migrate(model, ":memory:")
+        for statement in chain.from_iterable(sqlite_schema.MIGRATIONS[:version]):
+            model.execute(statement)
         for (name,) in model.execute("SELECT name FROM sqlite_schema WHERE type = 'table'").fetchall():
             if not name.startswith((_REBUILT, "sqlite_")):
                 about = model.execute("SELECT name, type, pk FROM pragma_table_info(?)", (name,)).fetchall()
@@ -60,9 +61,12 @@ def copy(source: Sql, target: Sql) -> str:
     return written
 
 
-def fingerprint(sql: Sql) -> str:
-    """A checksum of every row, whatever their order. It finds accidents; the log's chain is what finds tampering."""
-    return f"{sum(_sum(table, rows) for table in tables() for rows in _pages(sql, table)) % _SUMS:064x}"
+def fingerprint(sql: Sql, version: int | None = None) -> str:
+    """A checksum of every row, whatever their order. It finds accidents; the log's chain is what finds tampering.
+
+    Backups hold it, so for a released format it must always come out the same.
+    """
+    return f"{sum(_sum(table, rows) for table in tables(version) for rows in _pages(sql, table)) % _SUMS:064x}"
 
 
 def verified(sql: Sql, refusal: str) -> Verification:
@@ -109,11 +113,11 @@ def new_file(path: str, taken: str) -> Iterator[str]:
 def _publish(draft: str, target: Path) -> None:
     try:
         os.link(draft, target)  # unlike a rename, it never replaces
-    except FileExistsError:
-        raise
-    except OSError:  # a file system without hard links: claim the name first
-        os.close(os.open(target, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        os.replace(draft, target)
+    except OSError:
+        if os.path.lexists(target):
+            raise FileExistsError from None
+        # No hard links here. Claiming the name first could leave an empty file, which would open as a new store.
+        os.rename(draft, target)
 
 
 def _sync(path: str | Path) -> None:

@@ -32,8 +32,13 @@ def move(source: SqliteDatabase, target: Database, to: str) -> Moved:
             resuming = _check_movable(old, to)
             if not copying.holds_store(new):
                 copying.copy(old, new)
-            elif not (resuming and _arrived(old, new)):
+            elif not resuming:
                 raise Conflict(f"{to} holds a store, and a move never overwrites one. Name a new database.")
+            elif not _arrived(old, new):
+                raise Conflict(
+                    f"Since this move was cut short, another store was made in {to}, and a move never overwrites one. "
+                    "Stop what uses it, rename or drop that database, create it anew, and run the same command again."
+                )
             count = copying.verified(new, "Nothing was moved, since the store does not verify.").observations
             moved = Moved(
                 to=to, origin=origins.every(old)[-1].origin, position=log.last_position(old), observations=count
