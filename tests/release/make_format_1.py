@@ -1,6 +1,7 @@
-"""Made the store in format_1/, which stands for users' files and so is never made again once its format is released.
+"""Made all of format_1/, which stands for users' data and so is never made again once its format is released.
 
-Its key and its token were made for it, and guard nothing else.
+Until then: `python -m tests.release.make_format_1 --replace`. It needs PostgreSQL.
+The keys, tokens and secrets in it were made for it, and guard nothing else.
 """
 
 import asyncio
@@ -8,8 +9,10 @@ import gzip
 import json
 import multiprocessing
 import os
+import re
 import signal
 import sqlite3
+import subprocess
 import sys
 import tempfile
 from contextlib import closing
@@ -18,9 +21,13 @@ from pathlib import Path
 from harness import Agent, Price, Runs, ToolContext, tool
 from harness.testing import ScriptedModel, call, reply, think
 from substrate import connect
+from tests.support import postgres
+from tests.support.backups import back_up
 
 FOLDER = Path(__file__).with_name("format_1")
 STORED, FACTS = FOLDER / "store.sqlite.gz", FOLDER / "facts.json"
+BACKUP, DUMP = FOLDER / "store.backup.gz", FOLDER / "postgres.sql"
+TYPES = ["task", "note", "person", "run"]
 ERASED_TEXT = "a private remark"
 AWKWARD = {"z": 2**70, "a": [0.1, None, "nul \x00, é, 雪"]}
 
@@ -75,47 +82,76 @@ async def write_every_op(store):
     await store.restore("note/shown again")
     await store.observe("person/1", {"remark": ERASED_TEXT}, body=ERASED_TEXT)
     await store.erase("person/1")
+    await store.write_all([{"entity": "count/1", "fields": {"n": n}} for n in range(1, 67)])  # to keep a past snapshot
     await store.save_cursor("reader", 5)
+    await store.subscribe("http://127.0.0.1:9/", types=["unused"], after=0)
+    await store.set_policy("feedback", guests="submit")
+    await store.save_embeddings("m", [{"entity": "task/2", "version": 3, "vector": [0.6, 0.8]}])
+    await store.search("roof")  # builds the text index
     return (await store.create_principal("viewer", read=["task"])).token
 
 
-def die_in_mid_call(path):
+def die_in_mid_call(address, key_file):
     def die(key):
-        Path(f"{path}.key").write_text(key)
+        key_file.write_text(key)
         os.kill(os.getpid(), signal.SIGKILL)
 
     async def run():
-        async with connect(path, writer="maker") as store:
+        async with connect(address, writer="maker") as store:
             await start(store, Recording(), die)
 
     asyncio.run(run())
 
 
-async def make(path):
-    async with connect(f"{path}.uncut") as store:
+async def make(address, scratch):
+    key_file = scratch / "key"
+    async with connect(scratch / "uncut.db") as store:
         await start(store, uncut := Recording(), lambda key: None)
-    async with connect(path, writer="maker") as store:
+    async with connect(address, writer="maker") as store:
         token = await write_every_op(store)
-    (child := multiprocessing.get_context("spawn").Process(target=die_in_mid_call, args=[path])).start()
+    child = multiprocessing.get_context("spawn").Process(target=die_in_mid_call, args=[address, key_file])
+    child.start()
     child.join()
-    async with connect(path) as store:
+    assert child.exitcode == -signal.SIGKILL
+    async with connect(address) as store:
         return {
             "head": (await store.verify()).head.model_dump(mode="json"),
             "token": token,
-            "key_in_flight": Path(f"{path}.key").read_text(),
+            "key_in_flight": key_file.read_text(),
             "requests_to_come": uncut.requests[2:],
             "snapshots": [each.model_dump(mode="json") for each in (await store.list()).items],
-            "events": [each.model_dump(mode="json") for each in (await store.events()).items],
+            "events": [each.model_dump(mode="json") for each in (await store.events(types=TYPES)).items],
+            "subscriptions": [each.model_dump(mode="json") for each in (await store.subscriptions()).items],
         }
 
 
+def make_sqlite(scratch):
+    facts = asyncio.run(make(path := scratch / "store.db", scratch))
+    asyncio.run(back_up(path, backup := scratch / "backup"))
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    return facts, *(gzip.compress(each.read_bytes(), mtime=0) for each in (path, backup))
+
+
+def make_postgres(scratch):
+    with postgres.Cluster() as cluster:
+        facts = asyncio.run(make(url := cluster.create(), scratch))
+        command = [postgres.programs() / "pg_dump", "--rows-per-insert=100", "--no-owner", "--no-privileges", url]
+        dump = subprocess.run(command, check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout
+    # Its settings and psql commands are what differs between versions. The rest is SQL that any of them takes.
+    noise = re.compile(r"--|SET |SELECT pg_catalog\.set_config|\\|$")
+    return facts, "".join(f"{line}\n" for line in dump.split("\n") if not noise.match(line))
+
+
 if __name__ == "__main__":
-    if STORED.exists():
-        sys.exit(f"{STORED.name} exists, and later versions must open it as it is. A new format gets a new folder.")
-    with tempfile.TemporaryDirectory() as scratch:
-        facts = asyncio.run(make(path := f"{scratch}/store.db"))
-        with closing(sqlite3.connect(path)) as connection:
-            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        FOLDER.mkdir(exist_ok=True)
-        STORED.write_bytes(gzip.compress(Path(path).read_bytes(), mtime=0))
-    FACTS.write_text(json.dumps(facts, indent=1) + "\n")
+    if FOLDER.exists() and sys.argv[1:] != ["--replace"]:
+        sys.exit("Later versions must open format_1/ as it is. Give --replace only if that format is not yet released.")
+    if not postgres.programs():
+        sys.exit("PostgreSQL is not installed, so nothing was made. Install it first.")
+    with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
+        (of_sqlite, stored, backup), (of_postgres, dump) = make_sqlite(Path(one)), make_postgres(Path(other))
+    FOLDER.mkdir(exist_ok=True)
+    STORED.write_bytes(stored)
+    BACKUP.write_bytes(backup)
+    DUMP.write_text(dump, encoding="utf-8")
+    FACTS.write_text(json.dumps({"sqlite": of_sqlite, "postgres": of_postgres}, indent=1) + "\n")

@@ -1,31 +1,70 @@
-"""A store that the first release wrote, with a run killed in mid-call. If a test here fails, mend the code."""
+"""Stores and a backup that the first release wrote, with a run killed in mid-call. If one fails, mend the code."""
 
 import gzip
 import json
 import sqlite3
+import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from harness import Runs
 from substrate import EntityErased, Forbidden, Gone, Head, connect
-from tests.release.make_format_1 import AWKWARD, ERASED_TEXT, FACTS, STORED, Recording, clerk
+from substrate.storage.addresses import open_database
+from tests.release.make_format_1 import AWKWARD, BACKUP, DUMP, ERASED_TEXT, FACTS, STORED, TYPES, Recording, clerk
+from tests.support.backups import restore
+from tests.support.postgres import sql
 from tests.support.serving import serving
 
-SAVED = json.loads(FACTS.read_text())
-HEAD = Head.model_validate(SAVED["head"])
+KINDS = ["sqlite", "postgres", "backup to sqlite", "backup to postgres"]
+
+
+@pytest.fixture(params=KINDS)
+def kind(request):
+    return request.param
 
 
 @pytest.fixture
-def path(tmp_path):
-    (copy := tmp_path / "old.db").write_bytes(gzip.decompress(STORED.read_bytes()))
-    return str(copy)
+def saved(kind):
+    return json.loads(FACTS.read_text())["postgres" if kind == "postgres" else "sqlite"]
 
 
 @pytest.fixture
-async def old(path):
-    async with connect(path, writer="maker") as opened:
+def head(saved):
+    return Head.model_validate(saved["head"])
+
+
+@pytest.fixture
+def empty(request, kind, tmp_path):
+    return request.getfixturevalue("postgres") if kind.endswith("postgres") else str(tmp_path / "old.db")
+
+
+@pytest.fixture
+async def address(kind, empty, tmp_path, monkeypatch):
+    if kind == "sqlite":
+        unpack(STORED, empty)
+    elif kind == "postgres":
+        sql(empty, DUMP.read_text(encoding="utf-8"))
+    else:
+        with closing(sqlite3.connect(file := unpack(BACKUP, tmp_path / "backup"))) as connection:
+            [(taken_at,)] = connection.execute("SELECT taken_at FROM backup")
+        with monkeypatch.context() as patch:  # this machine's clock may be behind the one that took the backup
+            now = max(time.time_ns(), (taken_at + 1) * 10**6)
+            patch.setattr(time, "time_ns", lambda: now)
+            await restore(file, empty)
+    return empty
+
+
+@pytest.fixture
+async def old(address):
+    async with connect(address, writer="maker") as opened:
         yield opened
+
+
+def unpack(stored, path):
+    Path(path).write_bytes(gzip.decompress(stored.read_bytes()))
+    return path
 
 
 def assert_as_saved(page, saved):
@@ -39,27 +78,32 @@ def only(value, like):
     return {name: value[name] if name == "fields" else only(value[name], like[name]) for name in like}
 
 
-def test_the_file_is_small_and_of_format_1(path):
-    with closing(sqlite3.connect(path)) as connection:
+@pytest.mark.parametrize("stored", [STORED, BACKUP], ids=["store", "backup"])
+def test_the_file_is_small_and_of_format_1(stored, tmp_path):
+    with closing(sqlite3.connect(path := unpack(stored, tmp_path / "file"))) as connection:
         assert connection.execute("PRAGMA user_version").fetchone() == (1,)
-    assert STORED.stat().st_size < 200_000
-    assert ERASED_TEXT.encode() not in gzip.decompress(STORED.read_bytes())
+    assert stored.stat().st_size < 200_000
+    assert ERASED_TEXT.encode() not in path.read_bytes()
 
 
-async def test_it_verifies_against_its_saved_head_and_no_other(old):
-    assert (await old.verify(HEAD)).ok
-    assert not (await old.verify(HEAD.model_copy(update={"position": HEAD.position - 1}))).ok
+def test_the_dump_is_small_and_of_format_1(postgres):
+    sql(postgres, dump := DUMP.read_text(encoding="utf-8"))
+    assert sql(postgres, "SELECT version FROM store_format") == [(1,)]
+    assert len(dump) < 300_000 and ERASED_TEXT.encode().hex() not in dump
 
 
-async def test_it_reads_as_it_did_and_a_rebuild_changes_nothing(old):
+async def test_it_verifies_reads_as_it_did_and_needs_no_rebuild(old, saved, head):
+    assert (await old.verify(head)).ok
+    assert not (await old.verify(head.model_copy(update={"position": head.position - 1}))).ok
     assert (await old.rebuild()).repaired == 0
-    assert_as_saved(await old.list(), SAVED["snapshots"])
-    assert_as_saved(await old.events(), SAVED["events"])
+    assert_as_saved(await old.list(), saved["snapshots"])
+    assert_as_saved(await old.events(types=TYPES), saved["events"])
+    assert_as_saved(await old.subscriptions(), saved["subscriptions"])
     ops = {"observe", "correct", "unpin", "link", "unlink", "delete", "restore", "fork", "erase"}
-    assert {event["data"]["op"] for event in SAVED["events"]} == ops
+    assert {event["data"]["op"] for event in saved["events"]} == ops
 
 
-async def test_its_history_fork_links_words_and_cursor_are_there(old):
+async def test_its_history_links_words_and_what_is_outside_the_log_are_there(old, address):
     history = (await old.history("task/2")).items
     assert [each.entity for each in history] == ["task/1", "task/1", "task/2"]
     assert json.dumps(history[0].body) == json.dumps(AWKWARD)
@@ -67,6 +111,10 @@ async def test_its_history_fork_links_words_and_cursor_are_there(old):
     assert [each.relation for each in (await old.links("task/1")).items] == ["fixes"]
     assert [each.entity for each in (await old.search("roof")).items] == ["task/1"]
     assert await old.cursor("reader") == 5
+    assert (await old.get("count/1", version=65)).fields == {"n": 65}
+    assert [(each.type, each.guests) for each in (await old.policies()).items] == [("feedback", "submit")]
+    with closing(open_database(address)) as database, database.read() as tables:
+        assert tables.all("SELECT entity, model FROM embeddings") == [("task/2", "m")]
 
 
 async def test_its_keys_pins_deletions_and_erasures_still_hold(old):
@@ -80,21 +128,25 @@ async def test_its_keys_pins_deletions_and_erasures_still_hold(old):
         await old.observe("person/1", {"remark": "again"})
 
 
-async def test_its_principal_keeps_its_token_and_its_grant(path):
-    async with serving(path) as server, connect(server.url, token=SAVED["token"]) as viewer:
+async def test_its_principal_keeps_its_token_and_its_grant(address, saved):
+    async with serving(address) as server, connect(server.url, token=saved["token"]) as viewer:
         assert (await viewer.get("task/1")).fields["status"] == "done"
         with pytest.raises(Forbidden):
             await viewer.observe("task/1", {"size": 5})
 
 
-async def test_its_run_resumes_to_the_end_as_if_never_cut(old):
+async def test_its_run_resumes_to_the_end_as_if_never_cut(old, kind, saved, head):
     paid, filed, model = [], [], Recording()
     runs = Runs(old, [clerk(paid.append, filed.append)], model=model)
     assert (await runs.get("december")).status == "running"
 
     run = await runs.resume("december")
+    if kind.startswith("backup"):
+        assert (run.status, run.reason, filed) == ("needs_review", "restored", [])
+        await runs.review("december", "continue")
+        run = await runs.resume("december")
 
     assert (run.status, run.fields["output"]) == ("succeeded", "Paid and filed.")
-    assert (paid, filed) == ([34], [SAVED["key_in_flight"]])
-    assert model.requests == SAVED["requests_to_come"]
-    assert (await old.verify(HEAD)).ok
+    assert (paid, filed) == ([34], [saved["key_in_flight"]])
+    assert model.requests == saved["requests_to_come"]
+    assert (await old.verify(head)).ok
