@@ -1,10 +1,14 @@
-"""A session for the OpenAI Agents SDK. Items are added whole or not at all, and each is popped at most once."""
+"""A session for the OpenAI Agents SDK. Items are added whole or not at all, and each is popped at most once.
+
+An add or a pop that is asked for again after `Unavailable` happens once.
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
-from consumers.session_log import APPENDED, POPPED, SessionLog, call, pack, require_store, segment
+from consumers.session_log import APPENDED, POPPED, SessionLog, pack, require_store, segment
+from consumers.unanswered import Unanswered
 from substrate import Snapshot, Store, SyncStore
 
 try:
@@ -33,13 +37,17 @@ class SubstrateSession:
         self.session_id = session_id
         self.session_settings = None if session_settings is None else coerce_session_settings(session_settings)
         self._log = SessionLog(store, f"openai_session/{segment(session_id, 'A session id')}")
+        self._writes = Unanswered(store, self._log.entity)
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """The conversation, oldest first, or its latest `limit` items."""
         limit = resolve_session_limit(limit, self.session_settings)
         if limit is not None and limit <= 0:
             return []
-        items = await self._log.items(await self._log.snapshot())
+        snapshot = await self._log.snapshot()
+        items = await self._log.items(snapshot)
+        if snapshot:
+            self._writes.saw(snapshot.version)
         return items if limit is None else items[-limit:]
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
@@ -58,11 +66,16 @@ class SubstrateSession:
 
     async def _write(self, write: dict[str, Any]) -> None:
         async with self._log.lock():
-            await call(self._log.store, "write", write)
+            if not await self._writes.resend(write):
+                await self._writes.send(write, write)
 
     async def _pop(self, snapshot: Snapshot | None) -> TResponseInputItem | None:
+        if sent := await self._writes.resend(POPPED):
+            item: TResponseInputItem = sent.result
+            return item
         items: list[TResponseInputItem] = await self._log.items(snapshot)
         if not snapshot or not items:
             return None
-        await call(self._log.store, "observe", self._log.entity, kind=POPPED, expect={"version": snapshot.version})
+        write = {"entity": self._log.entity, "kind": POPPED, "expect": {"version": snapshot.version}}
+        await self._writes.send(POPPED, write, items[-1])
         return items[-1]

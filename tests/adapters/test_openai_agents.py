@@ -7,7 +7,9 @@ from agents import Agent, RunConfig, Runner, Session, function_tool, set_tracing
 from agents.testing import ScriptedModel, assistant_message, function_call
 
 from consumers.openai_agents import SubstrateSession
-from substrate import Invalid, connect, connect_sync
+from substrate import Invalid, Unavailable, connect, connect_sync
+from substrate.client import link
+from tests.http.conftest import proxy  # noqa: F401
 
 OFFLINE = RunConfig(tracing_disabled=True)
 
@@ -136,3 +138,76 @@ async def test_bad_input_names_the_remedy_and_saves_nothing(local):
     with pytest.raises(Invalid, match="not JSON"):
         await SubstrateSession(local, "ada").add_items(said("fine", b"bytes"))
     assert await SubstrateSession(local, "ada").get_items() == []
+
+
+async def unanswered(store, change, *, saved=True):
+    """Await a change whose write gets no reply."""
+    write_all = type(store).write_all
+
+    async def lose(self, writes):
+        if saved:
+            await write_all(self, writes)
+        raise Unavailable("The write may have been saved.")
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Unavailable):
+        patch.setattr(type(store), "write_all", lose)
+        await change
+
+
+async def test_items_added_again_after_a_proxy_lost_the_reply_are_stored_once(server, proxy, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(link, "RETRY_SECONDS", 0)
+    async with connect(proxy.url, token=server.token) as store:
+        for _ in range(2):
+            proxy.drop_next_reply()
+            with pytest.raises(Unavailable):
+                await SubstrateSession(store, "ada").add_items(said("a", "b"))
+        await SubstrateSession(server.store, "ada").add_items(said("c"))
+        await SubstrateSession(store, "ada").add_items(said("a", "b"))
+        assert await SubstrateSession(store, "ada").get_items() == said("a", "b", "c")
+
+
+@pytest.mark.parametrize("saved", [True, False])
+async def test_an_add_or_a_pop_in_doubt_happens_once_and_the_next_one_is_new(store, saved):
+    session = SubstrateSession(store, "ada")
+    await unanswered(store, session.add_items(said("a", "b")), saved=saved)
+    for _ in range(2):
+        await session.add_items(said("a", "b"))
+    assert await session.get_items() == said("a", "b", "a", "b")
+
+    await unanswered(store, session.pop_item(), saved=saved)
+    assert [await session.pop_item(), await session.pop_item()] == said("b", "a")
+    assert await session.get_items() == said("a", "b")
+
+
+async def test_a_pop_that_was_never_saved_takes_what_is_latest_by_then(local):
+    session = SubstrateSession(local, "ada")
+    await session.add_items(said("a"))
+    await unanswered(local, session.pop_item(), saved=False)
+    await session.add_items(said("b"))
+    assert ([await session.pop_item()], await session.get_items()) == (said("b"), said("a"))
+
+
+@pytest.mark.parametrize("since", ["add", "pop", "clear", "read"])
+async def test_the_same_words_said_later_are_not_taken_for_a_retry(database, local, since):
+    session = SubstrateSession(local, "ada")
+    await unanswered(local, session.add_items(said("yes")))
+    async with connect(database) as elsewhere:
+        other = SubstrateSession(elsewhere, "ada")
+        if since == "read":
+            await other.add_items(said("more"))
+        steps = {"add": lambda: session.add_items(said("more")), "pop": session.pop_item, "read": session.get_items}
+        await steps.get(since, session.clear_session)()
+        before = await other.get_items()
+        await session.add_items(said("yes"))
+        assert await other.get_items() == [*before, *said("yes")]
+
+
+async def test_a_question_asked_again_after_its_save_was_in_doubt_is_stored_once(local):
+    agent = clerk([assistant_message("Hello.", item_id="m1")])
+
+    def ask():
+        return Runner.run(agent, "I am Ada.", session=SubstrateSession(local, "ada"), run_config=OFFLINE)
+
+    await unanswered(local, ask())
+    await ask()
+    assert [item["role"] for item in await SubstrateSession(local, "ada").get_items()] == ["user", "assistant"]
