@@ -108,11 +108,18 @@ async def record_decision(store: Store, run: str, step: str | None, decision: st
     return checkpoint
 
 
+async def frozen_request(store: Store, checkpoint: Checkpoint) -> Json:
+    return dict((await store.history(checkpoint.entity, limit=1)).items[0].body)
+
+
 async def _choose(store: Store, run: str, step: str | None) -> str:
     if step is not None:
         for name in ("step", "call"):
             where = {"run": run, name: step, "condition": {"approval": True}}
             if found := (await store.list("checkpoint", where=where, prefix=f"{run}/", order="-$updated")).items:
+                if name == "call" and len(found) > 1:  # after a restore, or from a model that uses an id again
+                    steps = ", ".join(str(each.fields.get("step")) for each in found[:10])
+                    raise Conflict(f"The call {step} of {run} has asked in several steps: {steps}. Name one of those.")
                 return found[0].entity
         if hidden := [each for each in await _unlisted(store, run) if step in (each.step, each.call)]:
             return hidden[0].entity

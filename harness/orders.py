@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from harness import entries, inbox
 from harness.agent import Limits
-from harness.contracts.decisions import decision_writes
+from harness.contracts.decisions import decision_writes, read_as_seen
 from harness.contracts.records import Reviewed
 from harness.home import reassert
 from harness.journal import read_setup, replay
@@ -52,10 +52,12 @@ async def raise_limits(store: Store, id: str, raised: Json) -> None:
     await _give(store, id, "limits_raised", fields)
 
 
-async def resolve(store: Store, id: str, result: str | None, retry: bool, call: str | None) -> None:
+async def resolve(
+    store: Store, id: str, result: str | None, retry: bool, call: str | None, expect_version: int | None
+) -> None:
     if (result is not None) == retry:
         raise Invalid("Say what you found: give the call's result, or ask for a retry if it had no effect.")
-    run = await read_local_run(store, id)
+    run = await read_as_seen(store, id, expect_version)
     if run.reason != "effect_unknown":
         raise Conflict(f"The run {id} is {run.status}, with no call in doubt. There is nothing to resolve.")
     state = await replay(store, run.entity, await read_setup(store, run.entity))

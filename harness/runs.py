@@ -113,22 +113,33 @@ class Runs(Executor):
     # Deciding: these execute no step, and need neither the agents nor a key
 
     async def send(self, id: str, text: str, *, idempotency_key: str | None = None) -> None:
-        """Queue a user message. It reopens a finished run."""
+        """Queue a user message. It reopens a finished run. Sent twice, it is two messages unless it has a key."""
         with contextlib.suppress(Forbidden):  # a sender may have no right to read the run
             await read_local_run(self.store, id)
         await self.store.write(inbox.message_write(id, text, idempotency_key))
 
     async def approve(self, id: str, step: str | None = None, *, note: str | None = None) -> Checkpoint:
-        """Let a waiting call run. `step` is a step or a call id; name it unless only one can be meant."""
+        """Let a waiting call run. `step` is a step or a call id. Without it, a repeat can approve the next call."""
         return await evidence.record_decision(self.store, id, step, "approved", note)
 
     async def reject(self, id: str, step: str | None = None, *, reason: str | None = None) -> Checkpoint:
         """Refuse a waiting call. The model is told the reason."""
         return await evidence.record_decision(self.store, id, step, "rejected", reason)
 
-    async def resolve(self, id: str, *, result: str | None = None, retry: bool = False, call: str | None = None) -> Run:
-        """Record what became of a call in doubt: its result, or that it may run again. The run is then queued."""
-        await orders.resolve(self.store, id, result, retry, call)
+    async def resolve(
+        self,
+        id: str,
+        *,
+        result: str | None = None,
+        retry: bool = False,
+        call: str | None = None,
+        expect_version: int | None = None,
+    ) -> Run:
+        """Record what became of a call in doubt: its result, or that it may run again. The run is then queued.
+
+        With `expect_version`, the run's version when you looked, a repeat cannot settle a later doubt.
+        """
+        await orders.resolve(self.store, id, result, retry, call, expect_version)
         return await self.get(id)
 
     async def review(
@@ -139,12 +150,14 @@ class Runs(Executor):
         text: str | None = None,
         attempts: int | None = None,
         dollars: float | None = None,
+        expect_version: int | None = None,
     ) -> Run:
         """Decide on a run that needs review, which is then queued. `attempts` and `dollars` are added to what it has.
 
-        To `redirect`, `text` is the message for the model; otherwise it is a note.
+        To `redirect`, `text` is the message for the model; otherwise it is a note. With `expect_version`, the
+        run's version when you looked, a repeat cannot decide a later review.
         """
-        await decisions.review(self.store, id, decision, text, attempts, dollars)
+        await decisions.review(self.store, id, decision, text, attempts, dollars, expect_version)
         return await self.get(id)
 
     async def stop(self, id: str, *, reason: str | None = None) -> Run:

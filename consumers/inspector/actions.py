@@ -106,8 +106,10 @@ async def reject(runs: Runs, /, *, run: str, step: str, reason: str | None = Non
 
 
 @_action
-async def resolve(runs: Runs, /, *, run: str, call: str, result: str | None = None, retry: bool = False) -> Run:
-    return await runs.resolve(run, result=result, retry=retry, call=call)
+async def resolve(
+    runs: Runs, /, *, run: str, call: str, result: str | None = None, retry: bool = False, version: int | None = None
+) -> Run:
+    return await runs.resolve(run, result=result, retry=retry, call=call, expect_version=version)
 
 
 @_action
@@ -120,8 +122,9 @@ async def review(
     text: str | None = None,
     attempts: int | None = None,
     dollars: float | None = None,
+    version: int | None = None,
 ) -> Run:
-    return await runs.review(run, decision, text=text, attempts=attempts, dollars=dollars)
+    return await runs.review(run, decision, text=text, attempts=attempts, dollars=dollars, expect_version=version)
 
 
 @_action

@@ -19,7 +19,7 @@ from substrate.cli import kit
     epilog=kit.examples(
         'substrate run start billing "Invoice December." --agents agents.py --id dec',
         "substrate run show dec",
-        "substrate run approve dec",
+        "substrate run approve dec --step 3-9f2c41d7",
         "substrate run resume dec --agents agents.py",
     ),
 )

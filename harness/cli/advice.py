@@ -24,27 +24,32 @@ def abandoned(run: Run) -> bool:
 
 
 def next_step(run: Run, undecided: Sequence[str] | None = None, doubted: Sequence[str] = ()) -> str | None:
-    """None if the run needs nothing from a person. `undecided` is the steps left to approve, if they were read."""
-    id = run.id
+    """None if the run needs nothing from a person. `undecided` is the steps left to approve, if they were read.
+
+    Each decision that it suggests names what it is about, so that sending it again decides nothing else.
+    """
+    id, seen = run.id, f"--expect-version {run.version}"
     if not run.local:
         return "This run was started on another instance of the store. It is executed and steered only there."
     if run.status == "queued" or abandoned(run):
         return carry_on(id, run)
     if undecided:
-        step = f"--step {shlex.quote(undecided[0])}"
-        return f"Decide with {command('approve', id, step)} or {command('reject', id, step + ' --reason TEXT')}."
+        return f"Decide with {_either(id, undecided[0])}."
     if run.reason == "approval" and undecided is None:
-        return f"Read the request with {command('show', id)}, then {command('approve', id)} or {command('reject', id)}."
+        if len(steps := run.fields["checkpoints"]) == 1:
+            return f"Read the request with {command('show', id)}, then {_either(id, steps[0])}."
+        return f"Read the requests with {command('show', id)}, which says how to decide each."
     if run.reason == "approval":
         return carry_on(id, run)
     if run.status == "waiting":
         return f"Once what it waits for has arrived, {carry_on(id, run)}"
     if run.reason == "effect_unknown":
         which = f"--call {shlex.quote(doubted[0])} " if len(doubted) > 1 else ""
-        happened, did_not = command("resolve", id, f"{which}--result TEXT"), command("resolve", id, f"{which}--retry")
+        happened, did_not = (command("resolve", id, f"{which}{found} {seen}") for found in ("--result TEXT", "--retry"))
         return f"Find out whether the call took effect. If it did: {happened}. If not: {did_not}."
     if run.status == "needs_review":
-        return f"Read the evidence with `substrate run review`, then {command('review', id, '--continue')} or stop it."
+        go_on = command("review", id, f"--continue {seen}")
+        return f"Read the evidence with `substrate run review`, then {go_on} or stop it."
     if run.status == "unscored":
         return f"Once that is mended, a worker retries it, or {command('resume', id, '--contracts DIR')} does."
     if limit := LIMIT_REASONS.get(run.reason or ""):
@@ -55,3 +60,8 @@ def next_step(run: Run, undecided: Sequence[str] | None = None, doubted: Sequenc
     if run.reason in RESUMABLE_REASONS:
         return f"Once that is mended, {command('resume', id)} continues it."
     return None
+
+
+def _either(id: str, step: str) -> str:
+    named = f"--step {shlex.quote(step)}"
+    return f"{command('approve', id, named)} or {command('reject', id, named + ' --reason TEXT')}"

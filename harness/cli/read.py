@@ -114,6 +114,7 @@ async def _overview(store: Store, run: Run, setup: Setup) -> dict[str, Any]:
         "in flight": ", ".join(fields["in_flight"]) or None,
         "lease until": fields.get("lease_expires_at"),
         "updated": run.updated_at,
+        "version": run.version,
     }
 
 
@@ -123,7 +124,7 @@ async def _budget(store: Store, entity: str) -> str:
 
 
 async def _print_checkpoint(store: Store, checkpoint: Checkpoint, answer: Answer | None, setup: Setup) -> None:
-    request = (await store.history(checkpoint.entity, limit=1)).items[0].body
+    request = await evidence.frozen_request(store, checkpoint)
     terms = filter(None, [checkpoint.evidence, checkpoint.condition])
     word = answer and _ANSWERS.get((answer.status, checkpoint.is_approval), answer.status)
     kit.say()

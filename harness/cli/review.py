@@ -7,7 +7,7 @@ import sys
 import click
 
 from harness import reports
-from harness.cli.shared import dollars, report
+from harness.cli.shared import dollars, expect_version_option, report
 from harness.contracts.records import CAPABILITIES, Decision
 from harness.model import Json
 from harness.reports.failures import read_failure
@@ -52,6 +52,7 @@ async def audit(store: Store, id: str, as_json: bool) -> None:
 @click.option("--attempts", type=click.IntRange(min=1), metavar="N", help="Add N attempts to the step.")
 @click.option("--dollars", "money", type=float, metavar="D", help="Add D dollars to the run's limit.")
 @click.option("--note", metavar="TEXT", help="Recorded with --continue or --stop.")
+@expect_version_option
 @kit.json_option
 @kit.with_store()
 async def review(
@@ -63,6 +64,7 @@ async def review(
     attempts: int | None,
     money: float | None,
     note: str | None,
+    expect_version: int | None,
     as_json: bool,
 ) -> None:
     """Show the runs that need a person, or record a decision about one. Executes nothing."""
@@ -74,6 +76,8 @@ async def review(
         raise click.UsageError("--attempts and --dollars go with --continue or --redirect TEXT.")
     if note is not None and not (go_on or stop):
         raise click.UsageError("--note goes with --continue or --stop.")
+    if expect_version and not chosen:
+        raise click.UsageError("--expect-version goes with --continue, --redirect TEXT or --stop.")
     if id is None:
         if chosen:
             raise click.UsageError("Name the run to decide about. `substrate run review` lists them.")
@@ -81,7 +85,9 @@ async def review(
     elif chosen:
         text = note if redirect is None else redirect
         runs = Runs(store)
-        run = await runs.review(id, chosen[0], text=text, attempts=attempts, dollars=money)
+        run = await runs.review(
+            id, chosen[0], text=text, attempts=attempts, dollars=money, expect_version=expect_version
+        )
         report(await runs.stop(id) if stop else run, as_json=as_json)  # stopping needs no worker
     else:
         (kit.print_json if as_json else _print_item)(await reports.review_item(store, id))

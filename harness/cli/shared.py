@@ -30,6 +30,12 @@ agents_option = click.option(
 contracts_option = click.option(
     "--contracts", metavar="DIR", help="Where the run's contract is, if it has one. [env: SUBSTRATE_CONTRACTS]"
 )
+expect_version_option = click.option(
+    "--expect-version",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Decide only if the run is still at this version. Makes the command safe to repeat.",
+)
 quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 
 

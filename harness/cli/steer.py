@@ -5,15 +5,17 @@ from typing import Any
 
 import click
 
-from harness import Checkpoint
+from harness import Checkpoint, Run, evidence
 from harness.cli.advice import carry_on, command
 from harness.cli.read import open_steps, undecided
-from harness.cli.shared import report
+from harness.cli.shared import expect_version_option, report
 from harness.runs import Runs
 from substrate import Forbidden, Store
 from substrate.cli import kit
 
-_step_option = click.option("--step", metavar="STEP", help="The step or call id. Needed if several are waiting.")
+_step_option = click.option(
+    "--step", metavar="STEP", help="The step or call id. Without it, whichever step waits by then is decided."
+)
 
 
 @click.command(epilog=kit.examples('substrate run send dec "Now January."', "substrate run resume dec"))
@@ -29,26 +31,34 @@ async def send(store: Store, id: str, text: str, idempotency_key: str | None, as
     """
     runs = Runs(store)
     await runs.send(id, text, idempotency_key=idempotency_key)
-    run = await runs.get(id)
+    run = await _if_readable(runs, id)
     if as_json:
         kit.print_json(run)
     else:
-        kit.note(f"Message queued. {carry_on(id, run) if run.finished else 'The run reads it before its next turn.'}")
+        then = carry_on(id, run) if run and run.finished else "The run reads it before its next turn."
+        kit.note(f"Message queued. {then}")
 
 
-@click.command(epilog=kit.examples("substrate run show dec    # read the request first", "substrate run approve dec"))
+@click.command(
+    epilog=kit.examples(
+        "substrate run show dec    # read the request first", "substrate run approve dec --step 3-9f2c41d7"
+    )
+)
 @click.argument("id")
 @_step_option
 @click.option("--note", metavar="TEXT", help="Recorded with the approval.")
 @kit.json_option
 @kit.with_store()
 async def approve(store: Store, id: str, step: str | None, note: str | None, as_json: bool) -> None:
-    """Approve a waiting step. Executes nothing."""
+    """Approve a waiting step. Executes nothing.
+
+    In a script, always give --step. Sent again without it, the command can approve the run's next call.
+    """
     runs = Runs(store)
     await _report_decision(runs, "Approved", await runs.approve(id, step=step, note=note), as_json)
 
 
-@click.command(epilog=kit.examples('substrate run reject dec --reason "The amount is wrong."'))
+@click.command(epilog=kit.examples('substrate run reject dec --step 3-9f2c41d7 --reason "The amount is wrong."'))
 @click.argument("id")
 @_step_option
 @click.option("--reason", metavar="TEXT", help="One line. It is recorded, and the model reads it.")
@@ -67,13 +77,17 @@ async def reject(store: Store, id: str, step: str | None, reason: str | None, as
 @click.option("--result", metavar="TEXT", help="The call took effect. The model reads TEXT as its result.")
 @click.option("--retry", is_flag=True, help="The call did not take effect, so it may run again.")
 @click.option("--call", metavar="ID", help="The call that you checked. Another call in doubt is left alone.")
+@expect_version_option
 @kit.json_option
 @kit.with_store()
-async def resolve(store: Store, id: str, result: str | None, retry: bool, call: str | None, as_json: bool) -> None:
+async def resolve(
+    store: Store, id: str, result: str | None, retry: bool, call: str | None, expect_version: int | None, as_json: bool
+) -> None:
     """Record what became of a call in doubt. Executes nothing."""
     if retry == (result is not None):
         raise click.UsageError("Give either --result TEXT, if the call took effect, or --retry, if it did not.")
-    report(await Runs(store).resolve(id, result=result, retry=retry, call=call), as_json=as_json)
+    run = await Runs(store).resolve(id, result=result, retry=retry, call=call, expect_version=expect_version)
+    report(run, as_json=as_json)
 
 
 @click.command(epilog=kit.examples('substrate run stop dec --reason "Wrong customer."'))
@@ -110,15 +124,21 @@ async def limits(store: Store, id: str, as_json: bool, **given: Any) -> None:
 
 
 async def _report_decision(runs: Runs, word: str, checkpoint: Checkpoint, as_json: bool) -> None:
+    """It may not be the call that the person had in mind, so --json does not hide which it was."""
+    id, request = checkpoint.run, await evidence.frozen_request(runs.store, checkpoint)
+    kit.note(kit.plain(f"{word} step {checkpoint.step} of run {id}: {checkpoint.tool} {kit.to_json(request['input'])}"))
+    if checkpoint.status != "open":
+        kit.note(f"That was decided already, and nothing has changed. The step's status is {checkpoint.status}.")
     if as_json:
         kit.print_json(checkpoint)
-        return
-    id = checkpoint.run
-    kit.note(kit.plain(f"{word} step {checkpoint.step} of run {id}: {checkpoint.tool}."))
-    if left := undecided(await open_steps(runs, id)):
+    elif left := undecided(await open_steps(runs, id)):
         kit.note(f"Still to decide: {', '.join(left)}. See {command('show', id)}.")
     elif checkpoint.status == "open":
-        run = None
-        with contextlib.suppress(Forbidden):  # an approver needs no right to the run
-            run = await runs.get(id)
-        kit.note(carry_on(id, run))
+        kit.note(carry_on(id, await _if_readable(runs, id)))
+
+
+async def _if_readable(runs: Runs, id: str) -> Run | None:
+    """A sender or an approver needs no right to the run. To fail after their write would have them send it again."""
+    with contextlib.suppress(Forbidden):
+        return await runs.get(id)
+    return None

@@ -24,10 +24,16 @@ _GO_ON = "Your last reply could not be used. A person has looked at it, and asks
 
 
 async def review(
-    store: Store, id: str, decision: Decision, text: str | None, attempts: int | None, dollars: float | None
+    store: Store,
+    id: str,
+    decision: Decision,
+    text: str | None,
+    attempts: int | None,
+    dollars: float | None,
+    expect_version: int | None,
 ) -> None:
     _check_arguments(decision, text, attempts, dollars)
-    run = await read_local_run(store, id)
+    run = await read_as_seen(store, id, expect_version)
     if run.status != "needs_review":
         raise Conflict(f"The run {id} is {run.status}, and awaits no review. `substrate run review` lists which do.")
     fields: Json = {**entries.QUEUED, "orders": run.fields["orders"] + 1}
@@ -56,6 +62,19 @@ async def review(
         await store.write_all([*decision_writes(run, said, fields=fields, expect=expect), *mail])
     except ExpectationFailed:
         raise Conflict(f"The run {id} changed meanwhile, so nothing was recorded. Look at it again.") from None
+
+
+async def read_as_seen(store: Store, id: str, version: int | None) -> Run:
+    """The run, if it is at the version that a person looked at. Its next halt is not theirs to decide."""
+    if version is not None and (type(version) is not int or version < 1):
+        raise Invalid(f"The version to expect is {version!r:.40}. Give the run's version, a whole number from 1.")
+    run = await read_local_run(store, id)
+    if version not in (None, run.version):
+        raise Conflict(
+            f"The run {id} is at version {run.version}, not {version}, so nothing was recorded. "
+            "This may be decided already. Look at it again with `substrate run show`."
+        )
+    return run
 
 
 def decision_writes(run: Run, said: Reviewed, **more: Json) -> list[Json]:

@@ -144,6 +144,8 @@ def _proposal(
     run: Run, timeline: Timeline, approvals: list[Checkpoint], failure: Json | None
 ) -> tuple[str, list[list[str]]]:
     def command(verb: str, *options: str) -> list[str]:
+        if verb in ("review", "resolve") and "--stop" not in options:  # or a repeat would decide the next halt too
+            options += ("--expect-version", str(run.version))
         return ["substrate", "run", verb, *([*options, "--", run.id] if run.id.startswith("-") else [run.id, *options])]
 
     stop = command("review", "--stop")

@@ -92,7 +92,7 @@ async def test_show_gives_the_frozen_request_and_a_decision_executes_nothing(pro
     shown = (await run(processes, "show", "r 1")).stdout
     first, second = re.findall(r"^step +(\S+)", shown, re.MULTILINE)
 
-    assert "`substrate run approve 'r 1'`" in started.stderr and "  waits " in started.stderr
+    assert "`substrate run show 'r 1'`" in started.stderr and "  waits " in started.stderr
     assert '{"cents":120}' in shown and '{"who":"acme"}' in shown and re.search(r"prompt sha256 +\w{64}", shown)
     assert f"Still to decide: {second}." in (await run(processes, "approve", "r 1", "--step", first)).stderr
     assert "run resume" in (await run(processes, "reject", "r 1", "--step", second, "--reason", "Too few.")).stderr

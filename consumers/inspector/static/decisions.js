@@ -1,4 +1,4 @@
-// What a run needs from a person: the evidence, and the choices. Each names the step or call that was shown.
+// What a run needs from a person: the evidence, and the choices. Each names the step, call or version that was shown.
 
 import { api, session } from "./api.js";
 import { action, badge, field, h, json, long, time } from "./dom.js";
@@ -10,7 +10,8 @@ const PARTS = [["tried", "Tried"], ["failed", "Failed"], ["verified", "Verified"
 export async function decisions(id, signal) {
   const facts = await api("GET", "/inspector/evidence", { query: { run: id }, signal });
   async function send(verb, body) {
-    await api("POST", `/inspector/${verb}`, { body: { run: id, ...body } });
+    const seen = !body.step && { version: facts.snapshot.version };
+    await api("POST", `/inspector/${verb}`, { body: { run: id, ...seen, ...body } });
     session.dispatchEvent(new CustomEvent("decided", { detail: id }));
   }
   const cards = [
