@@ -2,7 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from harness import entries, evidence, home
 from harness.checkpoints import Answer
@@ -13,6 +13,13 @@ from harness.journal import read_setup
 from harness.model import Json
 from harness.status import Run
 from substrate import Conflict, ExpectationFailed, Invalid, Snapshot, Store
+
+_SETTLING = ("model_turn", "tool_result")  # a fork and a rewind only set `settled` again
+
+
+class _Point(NamedTuple):
+    version: int
+    settled: int
 
 
 @dataclass(frozen=True)
@@ -122,37 +129,59 @@ async def after_turn(store: Store, run: Run, turn: int) -> Snapshot:
     high: Snapshot = run
     while (rewound := high.fields["rewound"]) and turn <= rewound["turn"]:
         high = await store.get(run.entity, version=rewound["to"])
-    # From the latest rewind on, `settled` only rises, and the observation that set it to `turn` is the one sought.
-    # Turns take about equal numbers of versions, so every other guess goes by proportion.
-    low, low_settled = (rewound["at"], rewound["turn"]) if rewound else (1, 0)
-    by_proportion = True
-    while high.fields["settled"] != turn and (span := high.version - low) > 1:
-        share = (turn + 0.25 - low_settled) / (high.fields["settled"] - low_settled) if by_proportion else 0.5
-        probe = await store.get(run.entity, version=low + min(max(round(span * share), 1), span - 1))
-        if probe.fields["settled"] >= turn:
-            high = probe
+    low = _Point(rewound["at"], rewound["turn"]) if rewound else _Point(1, 0)
+    version = await _where_settled(store, run.entity, turn, low, _Point(high.version, high.fields["settled"]))
+    return await store.get(run.entity, version=version)
+
+
+async def _where_settled(store: Store, entity: str, turn: int, low: _Point, high: _Point) -> int:
+    """Between two rewinds `settled` only rises, and the observation that brought it to `turn` is the one sought.
+
+    Turns take about equal numbers of versions, so every other guess goes by proportion.
+    """
+    best, by_proportion = high.version, True
+    while (span := high.version - low.version) > 0:
+        share = (turn - 0.5 - low.settled) / (high.settled - low.settled) if by_proportion else 0.5
+        probe = low.version + int(span * share)
+        found = await _next_settled(store, entity, probe, high.version)
+        if not found:
+            high = _Point(probe, high.settled)
+        elif found.settled < turn:
+            low = found
+        elif found.settled > turn:
+            best, high = found.version, _Point(probe, found.settled - 1)
         else:
-            low, low_settled = probe.version, probe.fields["settled"]
+            return found.version
         by_proportion = not by_proportion
-    return await _where_settled(store, run, high)
+    return best
+
+
+async def _next_settled(store: Store, entity: str, after: int, through: int) -> _Point | None:
+    limit = 2
+    while after < through and (page := await store.contents(entity, after=after, limit=limit)).items:
+        for each in page.items:
+            if each.version <= through and each.kind in _SETTLING and "settled" in each.fields:
+                return _Point(each.version, each.fields["settled"])
+        after, limit = page.items[-1].version, min(limit * 4, 512)
+    return None
 
 
 async def _peers_wrote(store: Store, run: Run) -> bool:
     """Whether the run's past snapshots may hold what another origin wrote. A frontier lists those it has seen."""
-    version: int | None = run.version
-    while version:
-        [last] = (await store.history(run.entity, after=version - 1, limit=1)).items
+    at: Snapshot = run
+    while True:
+        [last] = (await store.history(run.entity, after=at.version - 1, limit=1)).items
         if last.frontier or last.writer.origin:
             return True
-        source = (await store.get(run.entity, version=version)).fields.get("forked_from")
-        version = source["version"] if source else None
-    return False
+        if not (source := at.fields.get("forked_from")):
+            return False
+        at = await store.get(run.entity, version=source["version"])
 
 
 async def _by_replay(store: Store, run: Run, turn: int) -> home.AtHome:
     settled_at: dict[int, int] = {}
     async for each in home.observations(store, run.entity):
-        if "settled" in each.fields and each.op != "fork" and each.kind != "rewound":
+        if each.kind in _SETTLING and "settled" in each.fields:
             settled_at[each.fields["settled"]] = each.version
     return await home.replayed(store, run.entity, await store.get(run.entity, version=settled_at[turn]))
 
@@ -160,12 +189,3 @@ async def _by_replay(store: Store, run: Run, turn: int) -> home.AtHome:
 async def _without_peers(store: Store, run: Run, then: Snapshot) -> Json:
     """A fork copies the store's own snapshot, so it has to write over what peers had put there."""
     return {**dict.fromkeys((await store.get(run.entity, version=then.version)).fields), **then.fields}
-
-
-async def _where_settled(store: Store, run: Run, later: Snapshot) -> Snapshot:
-    # A fork sets every field again, so step back over forks to the observation that really settled the turn.
-    while True:
-        found = await store.get(run.entity, observation=later.provenance["settled"])
-        if found.provenance["forked_from"] != found.provenance["settled"]:
-            return found
-        later = await store.get(run.entity, version=found.version - 1)

@@ -10,7 +10,7 @@ from typing import Self
 from pydantic import Field
 
 from harness.model import Json
-from substrate import Gone, Info, Observation, Snapshot, Store
+from substrate import Content, Gone, Info, Observation, Snapshot, Store
 
 _REASSERTED = "reasserted"
 _ADOPTIONS = ("restored", "taken", "rewound")  # these name the new origin of a home that was restored
@@ -35,8 +35,19 @@ async def observations(store: Store, entity: str, after: int | None = 0) -> Asyn
     """The home's own. Pass `after` only for an entity whose home is here."""
     home = _Home()
     async for each in everything(store, entity, after):
-        if (each.writer.origin is None if after else home.owns(each)) and each.kind != _REASSERTED:
+        origin = each.writer.origin
+        if (origin is None and each.kind != _REASSERTED) if after else home.owns(each, origin):
             yield each
+
+
+async def contents(store: Store, entity: str) -> AsyncIterator[list[Content]]:
+    """What the home's own say, a page at a time."""
+    home = _Home()
+    after: int | None = 0
+    while after is not None:
+        page = await store.contents(entity, after=after, limit=_PAGE)
+        yield [each for each in page.items if home.owns(each, each.origin)]
+        after = page.next
 
 
 async def everything(store: Store, entity: str, after: int | None = 0) -> AsyncIterator[Observation]:
@@ -88,7 +99,7 @@ async def replayed(store: Store, entity: str, merged: Snapshot | None = None) ->
         if merged and each.version > merged.version:
             break
         version = each.version
-        if not home.owns(each) or each.kind == _REASSERTED:
+        if not home.owns(each, each.writer.origin):
             continue
         if each.op in ("delete", "restore"):
             deleted = each.op == "delete"
@@ -140,8 +151,8 @@ class _Home:
         self.origin: str | None = None
         self._entity: str | None = None
 
-    def owns(self, each: Observation) -> bool:
-        adopts = self.origin and each.kind in _ADOPTIONS and each.fields.get("origin") == each.writer.origin
-        if each.entity != self._entity or (adopts and each.writer.origin):  # a fork begins where the name changes
-            self._entity, self.origin = each.entity, each.writer.origin
-        return each.writer.origin == self.origin
+    def owns(self, each: Observation | Content, origin: str | None) -> bool:
+        adopts = origin and self.origin and each.kind in _ADOPTIONS and each.fields.get("origin") == origin
+        if each.entity != self._entity or adopts:  # a fork begins where the name changes
+            self._entity, self.origin = each.entity, origin
+        return origin == self.origin and each.kind != _REASSERTED

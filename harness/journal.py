@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from harness.budget import charge
 from harness.errors import AgentMismatch, LeaseLost
-from harness.home import observations, reassert
+from harness.home import contents, reassert
 from harness.lease import Lease
 from harness.model import Json
 from harness.setup import Setup
@@ -180,6 +180,7 @@ async def read_setup(store: Store, entity: str) -> Setup:
 
 async def replay(store: Store, entity: str, setup: Setup) -> State:
     state = State(setup)
-    async for observation in observations(store, entity):
-        state.apply(Entry(observation.kind, observation.fields, observation.body))
+    async for page in contents(store, entity):
+        for each in page:
+            state.apply(each)
     return state

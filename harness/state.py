@@ -15,6 +15,7 @@ from harness.checkpoints import Checkpoint
 from harness.contracts.progress import Progress
 from harness.model import Json, count_tokens, text_of
 from harness.setup import Setup
+from substrate import Content
 
 MODEL_CALL = "model"  # stands in `in_flight` for a request to the model
 MAX_IDEMPOTENT_TIMEOUTS = 3
@@ -84,16 +85,17 @@ class State:
         _begin(self)
         self.marks = [_mark(self)]  # by turn
 
-    def apply(self, entry: Entry) -> None:
-        if entry.kind == "limits_raised" and self.fields["reason"] == "output_limit" and "status" in entry.fields:
+    def apply(self, entry: Entry | Content) -> None:
+        kind, fields = entry.kind, entry.fields
+        if kind == "limits_raised" and self.fields["reason"] == "output_limit" and "status" in fields:
             _user_message(self, {"text": _CUT_REPLY})  # a request cannot end with the model's own words
-        self.fields.update(entry.fields)
-        if "limits" in entry.fields:
-            self.limits = Limits(**entry.fields["limits"])
-        if fold := _FOLDS.get(entry.kind):
+        self.fields.update(fields)
+        if "limits" in fields:
+            self.limits = Limits(**fields["limits"])
+        if fold := _FOLDS.get(kind):
             fold(self, entry.body)
         if self.setup.contract:
-            self.progress = self.progress.after(entry.kind, entry.body)
+            self.progress = self.progress.after(kind, entry.body)
 
     @property
     def turns(self) -> int:

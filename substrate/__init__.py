@@ -33,12 +33,13 @@ from substrate.errors import (
 from substrate.model.events import Event
 from substrate.model.limits import StoreLimits
 from substrate.model.principals import Principal
-from substrate.model.records import Head, Info, Observation, Page, Receipt, Snapshot
+from substrate.model.records import Content, Head, Info, Observation, Page, Receipt, Snapshot
 from substrate.store import Store
 
 __all__ = [
     "BadSignature",
     "Conflict",
+    "Content",
     "CursorAhead",
     "EntityDeleted",
     "EntityErased",

@@ -37,6 +37,7 @@ from substrate.model.principals import (
 )
 from substrate.model.query import Query
 from substrate.model.records import (
+    Content,
     Cursor,
     Head,
     Info,
@@ -61,6 +62,7 @@ from substrate.storage import (
     links,
     listing,
     log,
+    observations,
     origins,
     replication,
     search,
@@ -75,6 +77,8 @@ from substrate.storage.engine import Engine, now_ms
 from substrate.store import Fields, Store
 
 T = TypeVar("T")
+
+_FEW = 16
 
 
 class LocalStore(Store):
@@ -155,8 +159,7 @@ class LocalStore(Store):
             check_number("version", version, 1)
         at_ms = _ms(at, "at")
         return await self._read(
-            lambda sql, _: history.snapshot(sql, entity, version, observation, at_ms),
-            by_key=version is None and observation is None and at is None,
+            lambda sql, _: history.snapshot(sql, entity, version, observation, at_ms), by_key=at is None
         )
 
     async def list(
@@ -174,8 +177,14 @@ class LocalStore(Store):
         return await self._read(lambda sql, sees: listing.page(sql, query, limit, sees))
 
     async def history(self, entity: str, *, after: int = 0, limit: int = DEFAULT_PAGE) -> Page[Observation]:
+        return await self._past(observations.whole, entity, after, limit)
+
+    async def contents(self, entity: str, *, after: int = 0, limit: int = DEFAULT_PAGE) -> Page[Content]:
+        return await self._past(observations.contents, entity, after, limit)
+
+    async def _past(self, read: observations.Reader[T], entity: str, after: int, limit: int) -> Page[T]:
         entity, after, limit = names.entity_name(entity), check_number("after", after), check_limit(limit)
-        return await self._read(lambda sql, _: history.page(sql, entity, after, limit))
+        return await self._read(lambda sql, _: observations.page(sql, read, entity, after, limit), by_key=limit <= _FEW)
 
     async def links(self, entity: str, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Link]:
         entity, limit = names.entity_name(entity), check_limit(limit)
@@ -244,6 +253,10 @@ class LocalStore(Store):
         names.label(name, "A cursor's name")
         check_number("position", position)
         await self._write(lambda sql, _: cursors.save(sql, self._owner, name, position, now_ms()))
+
+    async def delete_cursor(self, name: str) -> None:
+        names.label(name, "A cursor's name")
+        await self._write(lambda sql, _: cursors.remove(sql, self._owner, name))
 
     async def cursors(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Cursor]:
         _check_page(after, limit)

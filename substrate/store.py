@@ -12,6 +12,7 @@ from substrate.model.events import Event, EventPage
 from substrate.model.limits import DEFAULT_PAGE, MAX_PAGE, MAX_WAIT_SECONDS
 from substrate.model.principals import STREAM_TOKEN_SECONDS, Guests, Policy, Principal, StreamToken
 from substrate.model.records import (
+    Content,
     Cursor,
     Head,
     Info,
@@ -22,6 +23,7 @@ from substrate.model.records import (
     Receipt,
     Snapshot,
     Verification,
+    page_of,
 )
 from substrate.model.replicas import Accepted, ReplicaLike, ReplicaPage
 from substrate.model.subscriptions import Delivery, Subscription
@@ -157,6 +159,12 @@ class Store(ABC):
     async def history(self, entity: str, *, after: int = 0, limit: int = DEFAULT_PAGE) -> Page[Observation]:
         """The observations after version `after`, oldest first, inherited ones included."""
 
+    async def contents(self, entity: str, *, after: int = 0, limit: int = DEFAULT_PAGE) -> Page[Content]:
+        """The history, with only what it takes to fold it. From a database it is several times quicker to read."""
+        page = await self.history(entity, after=after, limit=limit)
+        items = [Content(it.version, it.entity, it.writer.origin, it.kind, it.fields, it.body) for it in page.items]
+        return page_of(items, page.next)
+
     @abstractmethod
     async def links(self, entity: str, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Link]:
         """The links from the entity, then those to it."""
@@ -227,6 +235,10 @@ class Store(ABC):
     @abstractmethod
     async def save_cursor(self, name: str, position: int) -> None:
         """Save a position, outside the log: it adds no observation and no event."""
+
+    @abstractmethod
+    async def delete_cursor(self, name: str) -> None:
+        """Forget a saved position, if there is one, so that its lag is no longer reported."""
 
     @abstractmethod
     async def cursors(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Cursor]:

@@ -5,7 +5,7 @@ So a revocation, a closed policy or a removed participant holds in every process
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import partial
 from typing import Any, NamedTuple
 
 from substrate.access import registry
@@ -19,6 +19,7 @@ from substrate.model.writes import Write
 from substrate.storage import snapshots
 from substrate.storage.database import Sql
 from substrate.storage.engine import now_ms
+from substrate.store import Fields
 
 States = Callable[[str], State]
 
@@ -56,14 +57,21 @@ class Member(Caller):
         self._expires_ms = None if principal.expires_at is None else times.to_ms(principal.expires_at)
 
     def sight(self, sql: Sql) -> Sight:
-        def states(entity: str) -> State:
-            return snapshots.load(sql, [entity])[entity]
+        threads: dict[str, Fields] = {}
 
-        self.check_alive(states)
-        return Sight(self.read, cache(lambda entity: self._sees(states, entity)))
+        def thread(entity: str) -> Fields:
+            if entity not in threads:
+                threads[entity] = snapshots.fields(sql, entity)
+            return threads[entity]
+
+        self._check_holds(snapshots.fields(sql, self._entity))
+        return Sight(self.read, partial(self._sees, thread))
 
     def check_alive(self, states: States) -> None:
-        if states(self._entity).fields.get("revoked") is not False:
+        self._check_holds(states(self._entity).fields)
+
+    def _check_holds(self, own: Fields) -> None:
+        if own.get("revoked") is not False:
             raise Unauthorized(f"The principal {self.writer.id} is revoked. Ask the operator for a new one.")
         if self._expires_ms is not None and self._expires_ms <= now_ms():
             raise Unauthorized(f"The principal {self.writer.id} has expired. Ask the operator for a new one.")
@@ -77,14 +85,14 @@ class Member(Caller):
         if write.expect and (write.expect.fields or write.expect.version) and not self.read.covers(entity):
             raise self.refusal(f"read {entity}", 'So it may expect only {"version": 0}. Ask the operator for read.')
         for other in (write.source and write.source.entity, write.link and write.link.to):
-            if other and not self._sees(states, other):
+            if other and not self._sees(lambda entity: states(entity).fields, other):
                 raise self.refusal(f"read {other}", f"A {write.op} needs that. Ask the operator for read on it.")
         if names.type_of(entity) == THREAD:
             self._check_thread(states, write)
 
-    def _sees(self, states: States, entity: str) -> bool:
+    def _sees(self, fields_of: Callable[[str], Fields], entity: str) -> bool:
         return self.read.covers(entity) and (
-            names.type_of(entity) != THREAD or self._is_among(states(entity).fields.get("participants"))
+            names.type_of(entity) != THREAD or self._is_among(fields_of(entity).get("participants"))
         )
 
     def _is_among(self, participants: Any) -> bool:

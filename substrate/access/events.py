@@ -31,24 +31,38 @@ def visible(sees: Callable[[str], bool], events: Sequence[Event]) -> list[Event]
     return [event for event in events if sees(event.entity) and (event.link is None or sees(event.link["to"]))]
 
 
-async def page(store: LocalStore, caller: Caller, scope: Scope, after: int, limit: int, wait: float) -> EventPage:
-    def look(sql: Sql, events: Sequence[Event] = ()) -> tuple[Sight, list[Event], int]:
-        sight = caller.sight(sql)
-        check_scope(caller, sight, scope)
-        return sight, visible(sight.sees, events), log.last_position(sql)
+class Pages:
+    """One caller's pages. What it may see is always looked up after the events are read, so it is never older."""
 
-    deadline = time.monotonic() + wait
-    sight, items, end = await store.engine.gathered.read(look)
-    while True:
-        seconds = 0 if items else max(0, min(deadline - time.monotonic(), RECHECK_SECONDS))
-        types, size = _narrowed(sight, scope), max(limit, DEFAULT_PAGE)
-        found = await store.events(after=after, types=types, entity=scope.entity, limit=size, wait=seconds)
-        sight, more, _ = await store.engine.gathered.read(partial(look, events=found.items))
-        items, after = items + more, found.next
-        if len(items) >= limit:
-            return EventPage(items=items[:limit], next=items[limit - 1].position)
-        if after >= end and (items or time.monotonic() >= deadline):
-            return EventPage(items=items, next=after)
+    def __init__(self, store: LocalStore, caller: Caller) -> None:
+        self._store, self._caller = store, caller
+        self._last: tuple[Scope, Sequence[str]] | None = None  # so that a stream need not also look beforehand
+
+    async def next(self, scope: Scope, after: int, limit: int, wait: float) -> EventPage:
+        deadline, look = time.monotonic() + wait, self._store.engine.gathered.read
+        if not self._last or self._last[0] != scope:
+            self._last = scope, (await look(partial(self._look, scope, ())))[0]
+        items: list[Event] = []
+        types, end, whole = self._last[1], None, True
+        while True:
+            seconds = 0 if items else max(0, min(deadline - time.monotonic(), RECHECK_SECONDS))
+            size = max(limit, DEFAULT_PAGE)
+            found = await self._store.events(after=after, types=types, entity=scope.entity, limit=size, wait=seconds)
+            readable, seen, last = await look(partial(self._look, scope, found.items))
+            if readable != types:  # a policy has changed, so the wrong types were read
+                types, self._last = readable, (scope, readable)
+                continue
+            items, after, end = items + seen, found.next, end or last
+            if len(items) >= limit:
+                return EventPage(items=items[:limit], next=items[limit - 1].position)
+            whole = whole and len(seen) == len(found.items)
+            if (items and whole) or (after >= end and (items or time.monotonic() >= deadline)):
+                return EventPage(items=items, next=after)
+
+    def _look(self, scope: Scope, events: Sequence[Event], sql: Sql) -> tuple[Sequence[str], list[Event], int]:
+        sight = self._caller.sight(sql)
+        check_scope(self._caller, sight, scope)
+        return _narrowed(sight, scope), visible(sight.sees, events), log.last_position(sql)
 
 
 def _narrowed(sight: Sight, scope: Scope) -> Sequence[str]:
@@ -56,4 +70,4 @@ def _narrowed(sight: Sight, scope: Scope) -> Sequence[str]:
     grant = sight.grant
     if scope.types or scope.entity or grant is None or grant.everything or len(grant.types) > MAX_SCOPE_TYPES:
         return scope.types
-    return list(grant.types)
+    return sorted(grant.types)

@@ -46,7 +46,7 @@ class Gate:
         if writing and digest in self._known:
             return self._known[digest]
         try:
-            caller = await self._store.engine.read(partial(_holder, digest=digest, address=address))
+            caller = await self._store.engine.peek(partial(_holder, digest=digest, address=address))
         except Unauthorized:
             self._known.pop(digest, None)
             raise

@@ -81,6 +81,7 @@ def _of_its_own(name: str) -> Any:
 class GuardedStore(Store):
     def __init__(self, shared: Shared, caller: Caller, proof: bytes | None = None) -> None:
         self._shared, self._store, self.caller, self._proof = shared, shared.store, caller, proof
+        self._pages = events.Pages(shared.store, caller)
 
     async def _open(self) -> None:
         """The server opens and closes the store."""
@@ -90,7 +91,7 @@ class GuardedStore(Store):
 
     async def check(self) -> None:
         """Raise `Unauthorized` if the credential no longer holds."""
-        await self._store.engine.read(self.caller.sight)
+        await self._store.engine.peek(self.caller.sight)
 
     async def write_all(self, writes: Sequence[WriteLike]) -> builtins.list[Receipt]:
         caller, engine = self.caller, self._store.engine
@@ -132,11 +133,11 @@ class GuardedStore(Store):
         wait: float = 0,
     ) -> EventPage:
         scope, after, limit = Scope.of(types, entity), check_number("after", after), check_limit(limit)
-        return await events.page(self._store, self.caller, scope, after, limit, check_wait(wait))
+        return await self._pages.next(scope, after, limit, check_wait(wait))
 
     async def still_sees(self, sent: Sequence[Event]) -> bool:
         """Whether events that were read a while ago may still be sent."""
-        seen = await self._store.engine.read(lambda sql: events.visible(self.caller.sight(sql).sees, sent))
+        seen = await self._store.engine.peek(lambda sql: events.visible(self.caller.sight(sql).sees, sent))
         return len(seen) == len(sent)
 
     async def subscribe(self, url: str, **options: Any) -> Subscription:
@@ -160,6 +161,7 @@ class GuardedStore(Store):
 
     cursor = _of_its_own("cursor")
     save_cursor = _of_its_own("save_cursor")
+    delete_cursor = _of_its_own("delete_cursor")
     cursors = _of_its_own("cursors")
     subscription = _of_its_own("subscription")
     subscriptions = _of_its_own("subscriptions")

@@ -1,5 +1,6 @@
 """`substrate serve`: what to try next goes to standard output, and logs to standard error."""
 
+import gc
 import logging
 import resource
 import shlex
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _OPEN_FILES = 2**16
+_YOUNG_OBJECTS = 20_000  # more than a group of requests makes, so that most are gone before any collection
 
 
 def _limit(name: str, text: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -112,6 +114,7 @@ async def _serve(database: str, host: str, port: int, token: str | None, limits:
         )
         if not operator.is_loopback(bound):
             log.warning("Other machines can connect, and tokens travel unencrypted. Put a TLS proxy in front.")
+        _shorten_collections()
         click.echo(_welcome(database, url, token_file, [site.welcome(url) for site in api.sites]))
         await stop.wait()
     log.info("stopped")
@@ -132,6 +135,13 @@ Try, in another terminal:
   substrate tail --after 0 --store {url}
   curl -H "Authorization: Bearer {token}" {url}/v1/entities/task/42
 """
+
+
+def _shorten_collections() -> None:
+    """A full collection would go through every module's objects again, and hold up all requests for 30 ms or more."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
 
 
 def _allow_many_connections() -> None:

@@ -202,6 +202,9 @@ class HttpStore(Store):
         body = jsontext.encode({"position": check_number("position", position)})
         await self._link.call(Request("PUT", _cursor(name), body=body))
 
+    async def delete_cursor(self, name: str) -> None:
+        await self._link.call(Request("DELETE", _cursor(name)))
+
     async def cursors(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Cursor]:
         return await self._get(Page[Cursor], "/v1/cursors", after=after, limit=check_limit(limit))
 

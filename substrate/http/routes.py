@@ -128,6 +128,11 @@ async def save_cursor(call: Call) -> SavedPosition:
     return saved
 
 
+async def delete_cursor(call: Call) -> None:
+    """Forget a saved position, if there is one."""
+    await call.store.delete_cursor(call.path["name"])
+
+
 async def subscribe(call: Call) -> Subscription:
     """Have events sent to a URL. Only this reply holds the signing secret."""
     return await call.store.subscribe(**dict(NewSubscription.of(call.body)))
@@ -241,6 +246,7 @@ ROUTES = (
     Route("GET", "/v1/cursors", list_cursors, Page[Cursor], inputs.PageQuery),
     Route("GET", "/v1/cursors/{name:rest}", get_cursor, SavedPosition),
     Route("PUT", "/v1/cursors/{name:rest}", save_cursor, SavedPosition, body=inputs.NewPosition),
+    Route("DELETE", "/v1/cursors/{name:rest}", delete_cursor, statuses=(204,)),
     Route("POST", "/v1/subscriptions", subscribe, Subscription, body=NewSubscription, statuses=(201,)),
     Route("GET", "/v1/subscriptions", list_subscriptions, Page[Subscription], inputs.PageQuery),
     Route("GET", "/v1/subscriptions/{id}", get_subscription, Subscription),

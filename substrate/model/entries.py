@@ -98,9 +98,14 @@ def receipt(entry: Entry, header: Header, *, replayed: bool) -> Receipt:
     )
 
 
+def written_fields(change: Change) -> dict[str, Any]:
+    fields: dict[str, Any] = change.get("fields", {})
+    return {**change["copied"], **fields} if "copied" in change else fields
+
+
 def observation(entry: Entry) -> Observation:
     header, change = read_header(entry.header), read_change(entry.change)
-    inherits, recorded_at, fields = header.inherits, times.from_ms(entry.recorded_at), change.get("fields", {})
+    inherits, recorded_at = header.inherits, times.from_ms(entry.recorded_at)
     return trusted(
         Observation,
         {
@@ -111,7 +116,7 @@ def observation(entry: Entry) -> Observation:
             "origin": header.origin,
             "op": header.op,
             "kind": header.kind,
-            "fields": {**change["copied"], **fields} if "copied" in change else fields,
+            "fields": written_fields(change),
             "unset": change.get("unset", []),
             "body": jsontext.decode(entry.body) if entry.body else None,
             "changed": _names(jsontext.decode(entry.changed)),

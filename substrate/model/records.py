@@ -1,7 +1,7 @@
 """What the store gives back: plain frozen values, the same on every kind of connection."""
 
 from functools import cache
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -124,11 +124,27 @@ class Observation(Record):
     hash: str
 
 
+class Content(NamedTuple):
+    """What an observation says, without the record of it. `origin` is its writer's: None unless a peer's."""
+
+    version: int
+    entity: str
+    origin: str | None
+    kind: str | None
+    fields: dict[str, Any]
+    body: Any
+
+
 class Page(Record, Generic[Item]):
     """Part of a list. Pass `next` as `after` to go on; it is None on the last page."""
 
     items: list[Item]
     next: Any = None
+
+
+def page_of(items: list[Item], next: Any) -> Page[Item]:
+    """A page of the store's own records, which need no validating."""
+    return trusted(Page, {"items": items, "next": next})
 
 
 class Info(Record):

@@ -4,6 +4,7 @@ import asyncio
 import ipaddress
 import socket
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from substrate.errors import Forbidden
@@ -16,6 +17,8 @@ _GLOBAL_UNICAST = ipaddress.IPv6Network("2000::/3")
 
 
 async def resolve(host: str) -> list[str]:
+    with suppress(ValueError):  # an address needs no look-up, which takes a thread
+        return [str(ipaddress.ip_address(host))]
     found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
     return [str(address[0]) for *_, address in found]
 

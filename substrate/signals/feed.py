@@ -41,7 +41,7 @@ class Feed:
             page = self._from_memory(scope, after, limit) if wait else None
             if page is None:
                 async with self._backlog:
-                    page = await self._read(scope, after, limit)
+                    page = await self._engine.read(partial(event_reads.page, scope=scope, after=after, limit=limit))
             seconds = deadline - self._loop.time()
             if page.items or seconds <= 0:
                 return page
@@ -52,9 +52,6 @@ class Feed:
         if tail := self._tail:
             tail.cancel()
             await asyncio.wait([tail])
-
-    async def _read(self, scope: Scope, after: int, limit: int) -> EventPage:
-        return await self._engine.read(partial(event_reads.page, scope=scope, after=after, limit=limit))
 
     def _from_memory(self, scope: Scope, after: int, limit: int) -> EventPage | None:
         if self._tail is None or not self._start <= after <= self._end:
@@ -96,7 +93,8 @@ class Feed:
             await self._committed.wait()
             timer.cancel()
             self._committed.clear()
-            if events := (await self._read(Scope(), self._end, MAX_PAGE)).items:
+            newer = partial(event_reads.page, scope=Scope(), after=self._end, limit=MAX_PAGE)
+            if events := (await self._engine.peek(newer)).items:
                 self._publish(events)
                 if len(events) == MAX_PAGE:
                     self._committed.set()

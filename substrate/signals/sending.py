@@ -51,6 +51,7 @@ class Sender:
     def __init__(self, url: str, secret: str, *, batched: bool, addresses: AddressGuard | None = None) -> None:
         self._addresses = addresses
         self._url, self._signer, self._batched = httpx.URL(url), Webhook(secret), batched
+        self._pinned = self._url
         # A bare transport has no redirects, cookies or proxies, and does not log the URL.
         self._transport = httpx.AsyncHTTPTransport(
             verify=_certificates() if self._url.scheme == "https" else False,
@@ -81,8 +82,9 @@ class Sender:
         """Connect to the very address that was checked. The Host header and the certificate keep the name."""
         if self._addresses:
             host = self._url.raw_host.decode()
-            request.url = self._url.copy_with(host=await self._addresses.pin(host))
-            request.extensions["sni_hostname"] = host
+            if (address := await self._addresses.pin(host)) != self._pinned.host:
+                self._pinned = self._url.copy_with(host=address)
+            request.url, request.extensions["sni_hostname"] = self._pinned, host
 
     def _request(self, events: Sequence[Event]) -> httpx.Request:
         if self._batched:

@@ -19,7 +19,7 @@ from substrate.errors import Conflict, Unavailable
 from substrate.model.limits import MAX_PAGE, PAGE_BYTES, StoreLimits
 from substrate.model.records import Verification
 from substrate.storage import sqlite_schema, verification
-from substrate.storage.database import Row, Sql, marks
+from substrate.storage.database import Row, Sql, WouldWait, marks
 from substrate.storage.engine import Engine
 
 _REBUILT = "search_"  # each database has its own kind of text index, and the next search derives it again
@@ -157,18 +157,19 @@ def _sum(table: Table, rows: list[Row]) -> int:
 class _Within:
     """One open transaction, seen as a database that can only be read."""
 
-    is_embedded = False
     poll_seconds = 1.0
 
     def __init__(self, sql: Sql) -> None:
         self._sql, self._turn = sql, threading.Lock()
 
     @contextmanager
-    def read(self) -> Iterator[Sql]:
+    def read(self, *, at_once: bool = False) -> Iterator[Sql]:
+        if at_once:
+            raise WouldWait
         with self._turn:
             yield self._sql
 
-    def write(self) -> NoReturn:
+    def write(self, *, at_once: bool = False) -> NoReturn:
         raise Conflict("The copy has no origin, so it is not a whole store.")
 
     def watch(self, wake: Callable[[], None]) -> None:

@@ -27,5 +27,9 @@ def page(sql: Sql, owner: str, after: str, limit: int) -> Page[Cursor]:
     return Page[Cursor](items=items, next=items[-1].name if len(rows) > limit else None)
 
 
+def remove(sql: Sql, owner: str, name: str) -> None:
+    sql.run("DELETE FROM cursors WHERE owner = ? AND name = ?", owner, name)
+
+
 def remove_all(sql: Sql, owner: str) -> None:
     sql.run("DELETE FROM cursors WHERE owner = ?", owner)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
+from itertools import chain
 from typing import Any, Protocol, TypeVar
 
 from substrate.errors import Incompatible, SubstrateError, Unavailable
@@ -10,8 +11,8 @@ from substrate.errors import Incompatible, SubstrateError, Unavailable
 Row = tuple[Any, ...]
 T = TypeVar("T")
 
-
 PREFIX_LETTERS = 3
+_ROWS_A_STATEMENT = 64
 
 
 class Texts(Protocol):
@@ -38,7 +39,9 @@ class Sql(Protocol):
 
     def all(self, statement: str, *parameters: Any) -> list[Row]: ...
 
-    def one(self, statement: str, *parameters: Any) -> Row | None: ...
+    def one(self, statement: str, *parameters: Any) -> Row | None:
+        rows = self.all(statement, *parameters)
+        return rows[0] if rows else None
 
     def run(self, statement: str, *parameters: Any) -> int:
         """Returns how many rows changed."""
@@ -65,17 +68,22 @@ class Lock(Protocol):
 class Database(Protocol):
     """Blocking, and safe to share between threads. Any failure of the storage is raised as `Unavailable`."""
 
-    is_embedded: bool  # whether it runs in this process, so that a read never waits for a network or a lock
     poll_seconds: float  # how often to look for other processes' commits
 
     def watch(self, wake: Callable[[], None]) -> None:
         """If the database can tell, call `wake`, from any thread, soon after another process appends."""
 
-    def read(self) -> AbstractContextManager[Sql]:
-        """One consistent view. Keep it short, since it holds back the database's own clean-up."""
+    def read(self, *, at_once: bool = False) -> AbstractContextManager[Sql]:
+        """One consistent view. Keep it short, since it holds back the database's own clean-up.
 
-    def write(self) -> AbstractContextManager[Sql]:
-        """The only writer across all processes until the block ends, when it is committed and synced."""
+        With `at_once`, it raises `WouldWait` rather than use a network or go through more than a few rows.
+        """
+
+    def write(self, *, at_once: bool = False) -> AbstractContextManager[Sql]:
+        """The only writer across all processes until the block ends, when it is committed and synced.
+
+        With `at_once`, it raises `WouldWait` on entry rather than wait for a lock, a network or a disk that is slow.
+        """
 
     def try_lock(self, name: str) -> Lock | None:
         """Take a lock that one process holds at a time. None if another has it."""
@@ -93,12 +101,23 @@ def too_new(name: str, version: int, newest_known: int) -> Incompatible:
     )
 
 
+def lock_held(name: str, seconds: float, remedy: str) -> Unavailable:
+    return Unavailable(
+        f"Another process has held the write lock of {name} for {seconds:.0f} s. "
+        f"Nothing was written. {remedy}, then try again."
+    )
+
+
 def marks(count: int) -> str:
     return ",".join("?" * count)
 
 
 class Corrupt(Unavailable):
     """The database could not read its own pages."""
+
+
+class WouldWait(Exception):
+    """This cannot be done at once, and nothing of it has happened. Do it on a thread."""
 
 
 @contextmanager
@@ -113,6 +132,18 @@ def savepoint(sql: Sql) -> Iterator[None]:
             sql.run("RELEASE request")
         raise
     sql.run("RELEASE request")
+
+
+def insert_statements(
+    table: str, columns: Sequence[str], rows: Sequence[Row], replace_on: Sequence[str]
+) -> list[tuple[str, Row]]:
+    """Many rows a statement: each costs a round trip, or gives up the interpreter lock and must win it back."""
+    if len(rows) == 1:
+        return [(insert_statement(table, tuple(columns), 1, tuple(replace_on)), rows[0])]
+    return [
+        (insert_statement(table, tuple(columns), len(some), tuple(replace_on)), tuple(chain.from_iterable(some)))
+        for some in chunks(rows, _ROWS_A_STATEMENT)
+    ]
 
 
 @lru_cache(maxsize=1024)

@@ -1,7 +1,8 @@
 """Where the event loop meets the database: reads on a small pool of threads, and writes by group commit.
 
-One writer thread commits whatever is waiting in one transaction. Nobody is answered or signalled before that is on
-disk, and a refused request does not disturb the others in its group.
+Whatever is waiting is committed in one transaction. Nobody is answered or signalled before that is on disk, and a
+refused request does not disturb the others in its group. One writer thread does this, unless the group is small and a
+local file can take it at once: changing threads would then cost about as much as the commit.
 """
 
 import asyncio
@@ -18,13 +19,14 @@ from substrate.model.limits import StoreLimits
 from substrate.model.records import Receipt
 from substrate.storage import erasure, origins, snapshots
 from substrate.storage.append import Append, Batch
-from substrate.storage.database import Corrupt, Database, Sql, savepoint
+from substrate.storage.database import Corrupt, Database, Sql, WouldWait, savepoint
 from substrate.storage.gathering import Gathering
 
 T = TypeVar("T")
 
 _READ_THREADS = 4
 _GROUP_REQUESTS = 256
+_SMALL_WRITES, _SMALL_BYTES = 64, 256 * 2**10
 _QUEUED_REQUESTS = 4096  # further writers wait their turn
 
 
@@ -44,11 +46,13 @@ class Engine:
         self.database, self.limits, self._loop = database, limits, loop
         self.origin = _current_origin(database)
         self.on_append: Callable[[], None] = lambda: None
-        self.on_commit: Callable[[int, float], None] = lambda observations, seconds: None  # on the writer's thread
+        self.on_commit: Callable[[int, float], None] | None = None  # observations and seconds; on any thread
         self._recent = snapshots.Recent()
-        self.gathered = Gathering(self.read)
+        self.gathered = Gathering(self.peek)
         self._closed = False
         self._room = asyncio.Semaphore(_QUEUED_REQUESTS)
+        self._arrived: list[_Job] = []  # in this round of the loop, while the thread had nothing to do
+        self._handed_over = 0
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._readers = ThreadPoolExecutor(_READ_THREADS, thread_name_prefix="substrate-read")
         self._writer = threading.Thread(target=self._commit_groups, name="substrate-write", daemon=True)
@@ -61,11 +65,13 @@ class Engine:
 
     async def peek(self, work: Callable[[Sql], T]) -> T:
         """Like `read`, for a few look-ups by key. In a local file those take less time than changing threads does."""
-        if not self.database.is_embedded:
-            return await self.read(work)
         await asyncio.sleep(0)  # a caller that loops must still let others run
         self._check_open()
-        return self._read(work)
+        try:
+            return self._read(work, at_once=True)
+        except WouldWait:
+            pass
+        return await self.read(work)
 
     async def write(self, work: Callable[[Sql], T]) -> T:
         """Run `work`, which changes something other than the log, in the next commit."""
@@ -80,6 +86,7 @@ class Engine:
         """Finish what is queued, then let go of the database."""
         if not self._closed:
             self._closed = True
+            self._hand_over(self._take_arrived())
             self._jobs.put(None)
             await asyncio.to_thread(self._finish)
 
@@ -92,9 +99,9 @@ class Engine:
         if self._closed:
             raise NotOpen
 
-    def _read(self, work: Callable[[Sql], T]) -> T:
+    def _read(self, work: Callable[[Sql], T], *, at_once: bool = False) -> T:
         try:
-            with self.database.read() as sql:
+            with self.database.read(at_once=at_once) as sql:
                 return work(sql)
         except ValueError as error:
             raise _undecodable(error) from error
@@ -103,8 +110,31 @@ class Engine:
         async with self._room:
             self._check_open()
             job = _Job(work, self._loop.create_future())
-            self._jobs.put(job)
+            if self._handed_over:
+                self._hand_over([job])
+            else:
+                if not self._arrived:
+                    self._loop.call_soon(self._commit_arrived)
+                self._arrived.append(job)
             return await job.done
+
+    def _take_arrived(self) -> list[_Job]:
+        group, self._arrived = self._arrived, []
+        return group
+
+    def _hand_over(self, jobs: list[_Job]) -> None:
+        self._handed_over += len(jobs)
+        for job in jobs:
+            self._jobs.put(job)
+
+    def _commit_arrived(self) -> None:
+        group = self._take_arrived()
+        if group and _is_small(group):
+            try:
+                return self._answer(group, self._commit(group, at_once=True))
+            except WouldWait:
+                pass
+        return self._hand_over(group)
 
     def _commit_groups(self) -> None:
         with suppress(SubstrateError):  # a process may have died between an erasure and its scrub
@@ -116,12 +146,14 @@ class Engine:
                     self._jobs.put(None)
                     break
                 group.append(job)
-            started = time.monotonic()
             outcomes = self._commit(group)
-            self.on_commit(_new_observations(outcomes), time.monotonic() - started)
             self._scrub_for(group, outcomes)
             with suppress(RuntimeError):  # the loop was closed with the store still open, so nobody waits
-                self._loop.call_soon_threadsafe(self._answer, group, outcomes)
+                self._loop.call_soon_threadsafe(self._take_back, group, outcomes)
+
+    def _take_back(self, group: list[_Job], outcomes: list[Any]) -> None:
+        self._handed_over -= len(group)
+        self._answer(group, outcomes)
 
     def _scrub(self) -> None:
         self._recent = snapshots.Recent()
@@ -142,18 +174,26 @@ class Engine:
             for index in erases:
                 outcomes[index] = Unavailable(f"The erasure is saved, and its content can no longer be read. {error}")
 
-    def _commit(self, group: list[_Job]) -> list[Any]:
+    def _commit(self, group: list[_Job], *, at_once: bool = False) -> list[Any]:
         """Each job's result, or its exception."""
+        started = time.monotonic()
         try:
-            with self.database.write() as sql:
-                return self._apply(sql, [job.work for job in group])
+            with self.database.write(at_once=at_once) as sql:
+                outcomes = self._apply(sql, [job.work for job in group])
+        except WouldWait:
+            raise
         except Exception as error:
             if isinstance(error, SubstrateError) and not isinstance(error, TooLarge):
-                return [type(error)(str(error), **error.details) for _ in group]
-            # A fault in one request rolled all of them back. Give the others their own transactions.
-            if len(group) > 1:
+                outcomes = [type(error)(str(error), **error.details) for _ in group]
+            elif len(group) == 1:
+                outcomes = [_undecodable(error) if isinstance(error, ValueError) else error]
+            elif at_once:
+                raise WouldWait from None
+            else:  # a fault in one request rolled all of them back, so give each its own transaction
                 return [self._commit([job])[0] for job in group]
-            return [_undecodable(error) if isinstance(error, ValueError) else error]
+        if self.on_commit:
+            self.on_commit(_new_observations(outcomes), time.monotonic() - started)
+        return outcomes
 
     def _apply(self, sql: Sql, works: list[Append | Callable[[Sql], Any]]) -> list[Any]:
         outcomes: dict[int, Any] = {}
@@ -177,6 +217,18 @@ class Engine:
                 job.done.set_result(outcome)
         if any(isinstance(job.work, Append) for job in group):
             self.on_append()
+
+
+def _is_small(group: list[_Job]) -> bool:
+    writes = size = 0
+    for work, _ in group:
+        if not isinstance(work, Append) or work.arrivals:
+            return False
+        for draft in work.drafts:
+            writes, size = writes + 1, size + draft.size
+            if draft.write.op == "erase":
+                return False
+    return writes <= _SMALL_WRITES and size <= _SMALL_BYTES
 
 
 def _new_observations(outcomes: list[Any]) -> int:

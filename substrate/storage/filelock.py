@@ -28,6 +28,10 @@ class FileLock:
         self._granted: Future[None] | None = None
         self._wanted = False
 
+    def try_acquire(self) -> bool:
+        with self._guard:
+            return self._granted is None and _try(self._descriptor)
+
     def acquire(self, seconds: float) -> bool:
         with self._guard:
             if self._granted is None:

@@ -1,6 +1,6 @@
 """Small reads that many callers make at once, such as each stream's check of its grants after a commit.
 
-They share one transaction and one change of thread, and a query that several make runs once. The transaction begins
+They share one transaction, and a query that several make runs once. The transaction begins
 after each of them was asked for, so none sees anything older than it would have alone.
 """
 

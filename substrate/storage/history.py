@@ -1,4 +1,4 @@
-"""An entity's past: its observations and earlier snapshots, through any number of forks.
+"""An entity's past: where each version is stored, and its earlier snapshots, through any number of forks.
 
 A fork copies no history. Its own versions start after the inherited ones, and that gap is read from its source.
 """
@@ -8,11 +8,12 @@ from itertools import islice
 from typing import NamedTuple
 
 from substrate.errors import Gone, NotFound
-from substrate.model import entries, states
+from substrate.model import states
+from substrate.model.entries import Entry
 from substrate.model.header import Header, Inherited, read_change, read_header
-from substrate.model.limits import MAX_PAGE, MAX_POSITION, PAGE_BYTES
+from substrate.model.limits import MAX_PAGE, MAX_POSITION
 from substrate.model.merge import State, merge_all
-from substrate.model.records import Observation, Page, Snapshot
+from substrate.model.records import Snapshot
 from substrate.storage import log, snapshots
 from substrate.storage.database import Sql
 
@@ -77,33 +78,6 @@ def past(
     return place.entity, merge_all(State(), inherited)
 
 
-def page(sql: Sql, entity: str, after: int, limit: int) -> Page[Observation]:
-    state = current(sql, entity)
-    latest = state.version
-    items: list[Observation] = []
-    room = PAGE_BYTES
-    while after < latest and len(items) < limit and room > 0:
-        if not (place := locate(sql, entity, after + 1)):
-            # A peer's fork may inherit what never arrived here. Its own observations still follow.
-            own = sql.all("SELECT min(version) FROM log WHERE entity = ? AND version > ?", entity, after + 1)[0][0]
-            if own is None:
-                break
-            after = own - 1
-            continue
-        end = place.version + min(place.reach, limit - len(items))
-        clauses = "entity = ? AND version >= ? AND version < ? ORDER BY version"
-        found = log.page(sql, clauses, place.entity, place.version, end, bodies=True, room=room)
-        for expected, entry in enumerate(found, place.version):
-            if entry.version != expected:
-                break
-            after += 1
-            if state.erased and entry.entity != entity:  # its source keeps what it had inherited
-                entry = entry._replace(change=None, body=None, changed=b"[]")
-            room -= len(entry.change or b"") + len(entry.body or b"")
-            items.append(entries.observation(entry if entry.version == after else entry._replace(version=after)))
-    return Page[Observation](items=items, next=after if items and after < latest else None)
-
-
 def locate(sql: Sql, entity: str, version: int) -> Place | None:
     reach, passed = MAX_POSITION, set()
     statement = "SELECT version, header FROM log WHERE entity = ? AND version >= ? ORDER BY version LIMIT 1"
@@ -138,14 +112,22 @@ def _is_within(header: Header, inherits: Inherited | None) -> bool:
     return inherits is None or header.seq <= inherits.frontier.get(header.origin, 0)
 
 
-def _walk(sql: Sql, entity: str, within: Inherited | None, through: tuple[int, ...] = ()) -> Iterator[Place]:
-    """A history in this instance's order, by reading all of it. `through` keeps forged forks from making a circle."""
-    for entry in log.of_entity(sql, entity):
-        header = read_header(entry.header)
-        if _is_within(header, within) and entry.position not in through:
-            if inherits := header.inherits:
-                yield from _walk(sql, inherits.entity, inherits, (*through, entry.position))
-            yield Place(entity, entry.version, 1, within)
+def _walk(sql: Sql, entity: str, within: Inherited | None) -> Iterator[Place]:
+    """A history in this instance's order, by reading all of it. Forks may be nested deeper than calls can be."""
+    entries = log.of_entity(sql, entity)
+    forks: dict[int, tuple[Iterator[Entry], Place]] = {}  # being passed through, so forged ones cannot make a circle
+    while (entry := next(entries, None)) or forks:
+        if entry is None:
+            entries, fork = forks.popitem()[1]
+            within = fork.within
+            yield fork
+        elif entry.position not in forks and _is_within(header := read_header(entry.header), within):
+            place = Place(entry.entity, entry.version, 1, within)
+            if header.inherits:
+                forks[entry.position] = entries, place
+                entries, within = log.of_entity(sql, header.inherits.entity), header.inherits
+            else:
+                yield place
 
 
 def _version_of(sql: Sql, entity: str, observation: str) -> int:

@@ -10,7 +10,6 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from itertools import chain
 from typing import Any
 
 import psycopg
@@ -18,7 +17,7 @@ import psycopg
 from substrate.errors import Incompatible, SubstrateError, TooLarge, Unavailable
 from substrate.storage import postgres_schema, postgres_scrub, postgres_signals
 from substrate.storage.addresses import shown
-from substrate.storage.database import Corrupt, Lock, Row, Sql, chunks, insert_statement
+from substrate.storage.database import Corrupt, Lock, Row, Sql, WouldWait, insert_statements, lock_held
 from substrate.storage.postgres_session import Session, cause_of, parameters_of
 from substrate.storage.postgres_signals import CHANNEL, Lease, Listener
 from substrate.storage.postgres_texts import PostgresTexts
@@ -28,7 +27,6 @@ log = logging.getLogger(__name__)
 LOCK_SECONDS = 60.0
 FROZEN_SECONDS = 15.0  # a writer that keeps PostgreSQL waiting this long loses its transaction
 _IDLE_READ_SECONDS = 120
-_ROWS_A_STATEMENT = 64
 _LOCKS = 0x53554253  # "SUBS": the first key of each advisory lock. The second is 0 for writing.
 # PostgreSQL's own timeout misses a client that froze part-way through a statement or its result.
 _END_FROZEN_WRITER = f"""
@@ -42,7 +40,7 @@ _ALWAYS_SYNC = """
 _TRY_AGAIN = "Check that PostgreSQL is running and has disk space, then try again."
 
 
-class _Transaction:
+class _Transaction(Sql):
     def __init__(self, session: Session) -> None:
         self._session = session
         self.appended = False
@@ -54,10 +52,6 @@ class _Transaction:
     def all(self, statement: str, *parameters: Any) -> list[Row]:
         return self._session.rows(self._session.execute(statement, parameters))
 
-    def one(self, statement: str, *parameters: Any) -> Row | None:
-        rows = self.all(statement, *parameters)
-        return rows[0] if rows else None
-
     def run(self, statement: str, *parameters: Any) -> int:
         return self._session.execute(statement, parameters).command_tuples or 0
 
@@ -65,9 +59,8 @@ class _Transaction:
         if replace_on:  # one statement may not change a row twice
             key = [columns.index(column) for column in replace_on]
             rows = list({tuple(row[index] for index in key): row for row in rows}.values())
-        for some in chunks(rows, _ROWS_A_STATEMENT):
-            statement = insert_statement(table, tuple(columns), len(some), tuple(replace_on))
-            self._session.execute(statement, tuple(chain.from_iterable(some)))
+        for statement, parameters in insert_statements(table, columns, rows, replace_on):
+            self._session.execute(statement, parameters)
             self.appended |= table == "log"
 
     def contains(self, column: str) -> str:
@@ -75,7 +68,6 @@ class _Transaction:
 
 
 class PostgresDatabase:
-    is_embedded = False
     poll_seconds = 1.0
 
     def __init__(self, url: str) -> None:
@@ -95,12 +87,16 @@ class PostgresDatabase:
             raise
 
     @contextmanager
-    def read(self) -> Iterator[Sql]:
+    def read(self, *, at_once: bool = False) -> Iterator[Sql]:
+        if at_once:
+            raise WouldWait
         with self._failing_as("cannot be read", _TRY_AGAIN), self._reading() as session:
             yield _Transaction(session)
 
     @contextmanager
-    def write(self) -> Iterator[Sql]:
+    def write(self, *, at_once: bool = False) -> Iterator[Sql]:
+        if at_once:
+            raise WouldWait
         with (
             self._writing,
             self._failing_as("refused a write", f"Nothing was written. {_TRY_AGAIN}"),
@@ -196,10 +192,7 @@ class PostgresDatabase:
                 break
             except psycopg.errors.LockNotAvailable:
                 if time.monotonic() > deadline:
-                    raise Unavailable(
-                        f"Another process has held the write lock of {self._name} for {LOCK_SECONDS:.0f} s. "
-                        "Nothing was written. Look for it in pg_stat_activity, then try again."
-                    ) from None
+                    raise lock_held(self._name, LOCK_SECONDS, "Look for it in pg_stat_activity") from None
                 with suppress(psycopg.errors.InsufficientPrivilege), self._reading() as reader:
                     reader.execute(_END_FROZEN_WRITER, [f"{FROZEN_SECONDS} seconds"])
         try:

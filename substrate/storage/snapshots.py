@@ -1,11 +1,11 @@
 """The stored snapshots: each entity's current one, and one every few versions so that the past is quick to reach."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from substrate.model import names, states
+from substrate.model import jsontext, names, states
 from substrate.model.header import read_change, read_header
 from substrate.model.merge import State, merge_all
-from substrate.storage import log
 from substrate.storage.database import Row, Sql, chunks, marks
 
 KEPT_EVERY = 64
@@ -13,6 +13,7 @@ _RECENT_STATES = 256
 _RECENT_BYTES = 8192
 COLUMNS = ("entity", "type", "position", "deleted", "fields", "state")
 PAST_COLUMNS = ("entity", "version", "fields", "state")
+_NEXT = "SELECT header, change FROM log WHERE entity = ? AND version > ? AND version <= ? ORDER BY version LIMIT ?"
 
 
 class Recent:
@@ -44,6 +45,12 @@ def load(sql: Sql, entities: Sequence[str], recent: Recent | None = None) -> dic
     return found
 
 
+def fields(sql: Sql, entity: str) -> dict[str, Any]:
+    """Only the current fields, which are much quicker to decode than the whole state."""
+    row = sql.one("SELECT fields FROM snapshots WHERE entity = ?", entity)
+    return jsontext.decode(row[0]) if row else {}
+
+
 def at_version(sql: Sql, entity: str, version: int) -> State:
     """The state just after one of the entity's own observations."""
     kept = sql.one(
@@ -52,8 +59,9 @@ def at_version(sql: Sql, entity: str, version: int) -> State:
         version,
     )
     state = states.unpack(*kept) if kept else State()
-    later = log.of_entity(sql, entity, state.version, version)
-    return merge_all(state, ((read_header(entry.header), read_change(entry.change)) for entry in later))
+    while state.version < version and (later := sql.all(_NEXT, entity, state.version, version, KEPT_EVERY)):
+        state = merge_all(state, [(read_header(header), read_change(change)) for header, change in later])
+    return state
 
 
 def row(entity: str, position: int, state: State) -> Row:

@@ -7,27 +7,35 @@ it avoids the WAL-reset bug of SQLite before 3.51.3, which needs a write and a c
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from substrate.errors import SubstrateError, Unavailable
+from substrate.errors import Unavailable
 from substrate.storage import filelock, sqlite_schema
-from substrate.storage.database import Corrupt, Lock, Row, Sql, chunks, insert_statement
+from substrate.storage.database import Corrupt, Lock, Row, Sql, WouldWait, insert_statements, lock_held
 from substrate.storage.sqlite_texts import SqliteTexts
 
 LOCK_SECONDS = 60.0
-SCRUB_WAIT_MS = 10_000
+SCRUB_WAIT_SECONDS = 10.0
 _PAGE_BYTES = 8192  # agents' rows run to a few KB, and waste much of a smaller page
 _WAL_PAGES = 1000  # checkpoint past this
 _WAL_LIMIT_BYTES = 32 * 2**20  # wait for readers past this, so that overlapping ones cannot let it grow for ever
-_READER_WAIT_MS = 250
-_ROWS_A_STATEMENT = 64
+_READER_WAIT_SECONDS = 0.25
+_QUICK_SECONDS = 0.002  # after a slower commit, the next one does not count as "at once"
+_GLANCE_ROWS = 160
+_FAULTS = (sqlite3.Error, OSError)
+_REFUSED = "refused a write", "Nothing was written. Check the disk's space, then try again."
+_IN_DOUBT = (
+    "failed during a commit",
+    "The write may or may not be saved. Check the disk's space, then send it again with the same idempotency key, or "
+    "read the entity first.",
+)
 
 
-class Transaction:
+class Transaction(Sql):
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._execute = connection.execute
 
@@ -38,32 +46,39 @@ class Transaction:
     def all(self, statement: str, *parameters: Any) -> list[Row]:
         return self._execute(statement, parameters).fetchall()
 
-    def one(self, statement: str, *parameters: Any) -> Row | None:
-        rows = self.all(statement, *parameters)
-        return rows[0] if rows else None
-
     def run(self, statement: str, *parameters: Any) -> int:
         return self._execute(statement, parameters).rowcount
 
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], replace_on: Sequence[str] = ()) -> None:
-        # Many rows a statement: each statement gives up the interpreter lock and must win it back.
-        for some in chunks(rows, _ROWS_A_STATEMENT):
-            statement = insert_statement(table, tuple(columns), len(some), tuple(replace_on))
-            self._execute(statement, tuple(chain.from_iterable(some)))
+        for statement, parameters in insert_statements(table, columns, rows, replace_on):
+            self._execute(statement, parameters)
 
     def contains(self, column: str) -> str:
         return f"instr({column}, ?) > 0"
 
 
+class _Glance(Transaction):
+    _rows_left = _GLANCE_ROWS
+
+    def all(self, statement: str, *parameters: Any) -> list[Row]:
+        cursor = self._execute(statement, parameters)
+        rows = cursor.fetchmany(self._rows_left)
+        self._rows_left -= len(rows) + 1
+        if self._rows_left <= 0:
+            cursor.close()
+            raise WouldWait
+        return rows
+
+
 class SqliteDatabase:
-    is_embedded = True
     poll_seconds = 0.025
 
     def __init__(self, path: str) -> None:
         self._path = os.path.realpath(os.path.expanduser(path))  # every name for the file must share one lock
         self._readers: list[sqlite3.Connection] = []
         self._writing = threading.Lock()
-        self._wal_limit = _WAL_LIMIT_BYTES
+        self._wal_path, self._wal_limit = f"{self._path}-wal", _WAL_LIMIT_BYTES
+        self._patience, self._is_quick = LOCK_SECONDS, False
         with self._failing_as("cannot be opened", "Check that its folder exists and that you may write there."):
             current = self._peek_format() == len(sqlite_schema.MIGRATIONS)
             self._lock = filelock.FileLock(f"{self._path}-lock")
@@ -74,8 +89,8 @@ class SqliteDatabase:
                 raise
 
     @contextmanager
-    def read(self) -> Iterator[Sql]:
-        with self._failing_as("cannot be read", "Check the disk, then try again."):
+    def read(self, *, at_once: bool = False) -> Iterator[Sql]:
+        try:
             try:
                 connection = self._readers.pop()
             except IndexError:
@@ -83,37 +98,35 @@ class SqliteDatabase:
                 connection.execute("PRAGMA query_only = ON")
             try:
                 connection.execute("BEGIN")
-                yield Transaction(connection)
+                yield (_Glance if at_once else Transaction)(connection)
             finally:
                 connection.rollback()
                 self._readers.append(connection)
+        except _FAULTS as error:
+            raise self._failure(error, "cannot be read", "Check the disk, then try again.") from error
 
     @contextmanager
-    def write(self, *, sealed_too: bool = False) -> Iterator[Sql]:
-        connection = self._writer
-        with self._writing, self._exclusive():
+    def write(self, *, at_once: bool = False, sealed_too: bool = False) -> Iterator[Sql]:
+        connection, words = self._writer, _REFUSED
+        self._take_locks(at_once)
+        try:
             try:
-                with self._failing_as(
-                    "refused a write", "Nothing was written. Check the disk's space, then try again."
-                ):
-                    connection.execute("BEGIN IMMEDIATE")
-                    # A newer Substrate may have migrated the file since it was opened.
-                    sqlite_schema.refuse_newer(connection.execute("PRAGMA user_version").fetchall()[0][0], self._path)
-                    sql = Transaction(connection)
-                    if not sealed_too and (seal := sqlite_schema.seal(sql)):
-                        where = sqlite_schema.where_it_went(f"The store {self._path}", *seal)
-                        raise Unavailable(f"Nothing was written. {where}")
-                    yield sql
-                with self._failing_as(
-                    "failed during a commit",
-                    "The write may or may not be saved. Check the disk's space, then send it again with the same "
-                    "idempotency key, or read the entity first.",
-                ):
-                    connection.commit()
+                self._begin(at_once)
+                sql = Transaction(connection)
+                self._check_writable(sql, sealed_too)
+                yield sql
+                words, started = _IN_DOUBT, time.monotonic()
+                connection.commit()
+                self._is_quick = time.monotonic() - started < _QUICK_SECONDS
+            except _FAULTS as error:
+                raise self._failure(error, *words) from error
             finally:
-                with suppress(sqlite3.Error):
-                    connection.rollback()
-            self._bound_wal()
+                if connection.in_transaction:
+                    with suppress(sqlite3.Error):
+                        connection.rollback()
+            self._bound_wal(at_once)
+        finally:
+            self._release_locks()
 
     def watch(self, wake: Callable[[], None]) -> None:
         """SQLite cannot tell, so it is polled often."""
@@ -127,14 +140,15 @@ class SqliteDatabase:
         # the file anew removes them all.
         execute = self._writer.execute
         remedy = "Free disk space, close other programs that read the file, then erase the entity again."
-        with self._writing, self._exclusive(), self._failing_as("may still hold erased bytes", remedy):
+        with self._exclusive(), self._failing_as("may still hold erased bytes", remedy):
+            self._be_patient(LOCK_SECONDS)
             execute("INSERT INTO search_words (search_words) VALUES ('optimize')")
             execute("PRAGMA temp_store = FILE")  # or the whole copy would be held in memory
             try:
                 execute("VACUUM")
             finally:
                 execute("PRAGMA temp_store = MEMORY")
-            if not self._empty_wal(SCRUB_WAIT_MS):
+            if not self._empty_wal(SCRUB_WAIT_SECONDS):
                 raise sqlite3.OperationalError("a reader is holding the write-ahead log")
             execute("UPDATE erasures SET scrubbed = 1 WHERE scrubbed = 0")
 
@@ -187,41 +201,77 @@ class SqliteDatabase:
             connection.execute(f"PRAGMA {setting}")
         return connection
 
+    def _take_locks(self, at_once: bool) -> None:
+        if (at_once and not self._is_quick) or not self._writing.acquire(not at_once):
+            raise WouldWait
+        try:
+            if at_once and not self._lock.try_acquire():
+                raise WouldWait
+            if not at_once and not self._lock.acquire(LOCK_SECONDS):
+                raise lock_held(self._path, LOCK_SECONDS, "Look for a stopped or stuck process")
+        except BaseException:
+            self._writing.release()
+            raise
+
+    def _release_locks(self) -> None:
+        try:
+            self._lock.release()
+        finally:
+            self._writing.release()
+
     @contextmanager
     def _exclusive(self) -> Iterator[None]:
-        if not self._lock.acquire(LOCK_SECONDS):
-            raise Unavailable(
-                f"Another process has held the write lock of {self._path} for {LOCK_SECONDS:.0f} s. "
-                "Nothing was written. Look for a stopped or stuck process, then try again."
-            )
+        self._take_locks(at_once=False)
         try:
             yield
         finally:
-            self._lock.release()
+            self._release_locks()
 
-    def _bound_wal(self) -> None:
-        with suppress(sqlite3.Error, OSError):  # the commit has happened, so nothing here may report a failure
-            size = os.path.getsize(f"{self._path}-wal")
+    def _begin(self, at_once: bool) -> None:
+        self._be_patient(0 if at_once else LOCK_SECONDS)
+        try:
+            self._writer.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError as error:
+            if at_once and error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:  # another program is writing
+                raise WouldWait from None
+            raise
+
+    def _check_writable(self, sql: Sql, sealed_too: bool) -> None:
+        """Another process may have migrated or moved the store since it was opened."""
+        [(version,)] = sql.all("PRAGMA user_version")
+        sqlite_schema.refuse_newer(version, self._path)
+        if not sealed_too and (seal := sqlite_schema.seal(sql)):
+            raise Unavailable(f"Nothing was written. {sqlite_schema.where_it_went(f'The store {self._path}', *seal)}")
+
+    def _be_patient(self, seconds: float) -> None:
+        if seconds != self._patience:
+            self._writer.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
+            self._patience = seconds
+
+    def _bound_wal(self, at_once: bool) -> None:
+        with suppress(*_FAULTS):  # the commit has happened, so nothing here may report a failure
+            size = os.stat(self._wal_path).st_size
             if size < _WAL_LIMIT_BYTES:
                 self._wal_limit = _WAL_LIMIT_BYTES
+            elif size > self._wal_limit and at_once:
+                self._is_quick = False  # left to the next write, which may then wait
             elif size > self._wal_limit:
                 # If an outside reader never lets go, wait for it once in a while rather than at every commit.
                 self._wal_limit = size + _WAL_LIMIT_BYTES // 4
-                self._empty_wal(_READER_WAIT_MS)
+                self._empty_wal(_READER_WAIT_SECONDS)
 
-    def _empty_wal(self, wait_ms: int) -> bool:
-        self._writer.execute(f"PRAGMA busy_timeout = {wait_ms}")
-        try:
-            return not self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
-        finally:
-            self._writer.execute(f"PRAGMA busy_timeout = {int(LOCK_SECONDS * 1000)}")
+    def _empty_wal(self, seconds: float) -> bool:
+        self._be_patient(seconds)
+        return not self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
 
     @contextmanager
     def _failing_as(self, what: str, remedy: str) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError) as error:
-            corrupt = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CORRUPT
-            failure: type[SubstrateError] = Corrupt if corrupt else Unavailable
-            cause = getattr(error, "strerror", None) or error
-            raise failure(f"The store {self._path} {what}: {cause}. {remedy}") from error
+        except _FAULTS as error:
+            raise self._failure(error, what, remedy) from error
+
+    def _failure(self, error: Exception, what: str, remedy: str) -> Unavailable:
+        corrupt = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CORRUPT
+        cause = getattr(error, "strerror", None) or error
+        return (Corrupt if corrupt else Unavailable)(f"The store {self._path} {what}: {cause}. {remedy}")

@@ -42,6 +42,7 @@ TABLE = {
     "GET /v1/cursors": ("", None, PRINCIPALS),
     "GET /v1/cursors/{name}": (f"/v1/cursors/{SECRET[:-1]}", None, {"insider"}),
     "PUT /v1/cursors/{name}": ("/v1/cursors/mine", {"position": 0}, PRINCIPALS),
+    "DELETE /v1/cursors/{name}": ("/v1/cursors/mine", None, PRINCIPALS),
     "POST /v1/subscriptions": ("", "receiver", INSIDERS | {"outsider"}),
     "GET /v1/subscriptions": ("", None, PRINCIPALS),
     "GET /v1/subscriptions/{id}": ("/v1/subscriptions/{s}", None, {"insider"}),

@@ -1,6 +1,8 @@
+from contextlib import aclosing
+
 import pytest
 
-from substrate import Invalid, RateLimited, Unauthorized
+from substrate import Invalid, RateLimited, Unauthorized, connect
 from substrate.access import rates
 from substrate.access.options import Access
 from tests.access.cast import bearer, cast_for
@@ -127,3 +129,14 @@ async def test_only_a_named_origin_may_call_from_a_page(database):
 async def test_a_guests_request_is_small(cast):
     await cast.operator.set_policy("bug", guests="submit")
     assert (await cast.post({"entity": "bug", "body": "x" * 2**20})).status_code == 413
+
+
+async def test_a_guests_stream_follows_the_policies_as_they_change(cast):
+    await cast.operator.set_policy("bug", guests="read")
+    start = (await cast.operator.observe("bug/1")).position - 1
+    async with connect(cast.server.url) as guest, aclosing(guest.follow(after=start)) as events:
+        assert (await anext(events)).entity == "bug/1"
+        await cast.operator.set_policy("note", guests="read")
+        await cast.operator.set_policy("bug", guests="closed")
+        await cast.operator.write_all([{"entity": "note/1"}, {"entity": "bug/2"}, {"entity": "note/2"}])
+        assert [(await anext(events)).entity for _ in range(2)] == ["note/1", "note/2"]

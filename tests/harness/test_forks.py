@@ -1,6 +1,7 @@
 """A fork or a rewind copies no transcript, erases nothing and inherits no approval, lease or idempotency key."""
 
 import json
+import random
 
 import pytest
 
@@ -146,3 +147,23 @@ async def test_a_bad_turn_or_a_taken_id_changes_nothing(local):
         await runs.fork("r", turn=1, new_id="taken")
 
     assert (await local.info()).position == position
+
+
+async def test_every_turn_is_found_however_uneven_the_turns_and_after_forks_and_rewinds(local):
+    rng = random.Random(0)
+
+    def turns(count):
+        return [reply(*[call("pay") for _ in range(rng.choice([1, 1, 1, 2, 9, 30]))]) for _ in range(count)]
+
+    runs = scripted(local, [payer([], effect="read")], *turns(12), "Done.")
+    await runs.start("clerk", "Go.", id="r")
+    await runs.rewind("r", turn=7)
+    await runs.fork("r", turn=10, new_id="f")
+
+    for id, last in ("r", 13), ("f", 13):
+        settled_at = {0: 1}
+        for each in (await local.history(f"run/{id}", limit=1000)).items:
+            if each.kind in ("model_turn", "tool_result") and "settled" in each.fields:
+                settled_at[each.fields["settled"]] = each.version
+        forks = [await runs.fork(id, turn=turn, queue=True) for turn in range(last + 1)]
+        assert {turn: fork.fields["forked_from"]["version"] for turn, fork in enumerate(forks)} == settled_at

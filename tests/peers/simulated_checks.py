@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from substrate.model import states
-from substrate.storage import copying, history, links, snapshots
+from substrate.storage import copying, links, observations, snapshots
 
 RANKS = {"unpin": 0, "correct": 2}
 DELETED = "$deleted"
@@ -51,9 +51,11 @@ def check(peers, notes):
 def view(sql, entity):
     snapshot = states.snapshot(entity, snapshots.load(sql, [entity])[entity])
     found = links.page(sql, entity, None, 1000).items if not snapshot.deleted else []
-    observations = history.page(sql, entity, 0, 1000).items
-    own = {each.id for each in observations if each.entity == entity}
-    return snapshot, found, own, {each.id for each in observations} - own
+    history = observations.page(sql, observations.whole, entity, 0, 1000).items
+    said = [(each.version, each.entity, each.writer.origin, each.kind, each.fields, each.body) for each in history]
+    assert observations.page(sql, observations.contents, entity, 0, 1000).items == said, f"the contents of {entity}"
+    own = {each.id for each in history if each.entity == entity}
+    return snapshot, found, own, {each.id for each in history} - own
 
 
 def check_erased(peers, snapshot, linked):

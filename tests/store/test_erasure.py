@@ -85,7 +85,7 @@ async def test_no_byte_is_left_in_the_sqlite_files(tmp_path):
 
 
 async def test_a_scrub_that_was_held_up_is_reported_and_finished_later(tmp_path, monkeypatch):
-    monkeypatch.setattr(sqlite, "SCRUB_WAIT_MS", 10)
+    monkeypatch.setattr(sqlite, "SCRUB_WAIT_SECONDS", 0.01)
     database = tmp_path / "s.db"
     async with connect(database) as store:
         await store.observe("person/7", body=SECRET)

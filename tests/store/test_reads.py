@@ -192,6 +192,11 @@ async def test_cursors_are_saved_outside_the_log(store):
     with pytest.raises(CursorAhead):
         await store.save_cursor("a/b c", 4)
 
+    await store.save_cursor("kept", 2)
+    for _ in range(2):
+        await store.delete_cursor("a/b c")
+        assert [each.name for each in (await store.cursors()).items] == ["kept"]
+
 
 async def test_types_that_are_not_a_list_are_refused(store):
     for types in 5, (name for name in ["task"]):
@@ -217,3 +222,21 @@ async def test_changing_what_was_read_or_written_changes_nothing_stored(local):
     await local.observe("t/1", {"other": 1})
 
     assert (await local.get("t/1")).fields == {"list": [1], "other": 1}
+
+
+async def test_contents_say_what_the_history_says_through_forks_large_bodies_and_erasure(store):
+    bodies = [None, 0, "", {"n": 1}, "x" * 9000, *["y" * 3 * 2**20] * 4, False]
+    for number, body in enumerate(bodies):
+        await store.observe("doc/a", {"n": number}, kind=f'kind "{number}"' if number else None, body=body)
+    await store.fork("doc/b", "doc/a", version=5, fields={"own": True})
+    await store.fork("doc/c", "doc/b")
+    await store.erase("doc/c")
+
+    for entity, limit in ("doc/a", 1000), ("doc/b", 2), ("doc/c", 100):
+        history = await everything(store.history, entity=entity, limit=limit)
+        said = [(each.version, each.entity, None, each.kind, each.fields, each.body) for each in history]
+        assert await everything(store.contents, entity=entity, limit=limit) == said
+    assert (await store.contents("doc/a")).next == 8  # the page is full
+    assert [each.body for each in await everything(store.contents, entity="doc/a")] == bodies
+    with pytest.raises(NotFound):
+        await store.contents("doc/none")

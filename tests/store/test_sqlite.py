@@ -3,6 +3,7 @@ import os
 import resource
 import sqlite3
 import sys
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 
 from substrate import Incompatible, Unavailable, connect
 from substrate.storage import filelock, sqlite, sqlite_schema
-from tests.support.waiting import take
+from tests.support.waiting import take, until
 
 WRITER = """
 import sys
@@ -71,6 +72,54 @@ async def test_waiting_writes_share_a_commit_that_is_synced(local, database):
 
     assert 1 <= len(commits) <= 2
     assert await local.engine.write(lambda sql: sql.one("PRAGMA synchronous")) == (2,)
+
+
+async def committer(store, **write):
+    """The thread that commits a write."""
+    threads = []
+    store.engine.on_commit = lambda *_: threads.append(threading.current_thread())
+    await store.write({"entity": "t/1", **write})
+    return threads[-1]
+
+
+async def test_only_a_small_write_to_a_quick_disk_is_committed_on_the_loop(local, monkeypatch):
+    here = threading.current_thread()
+    monkeypatch.setattr(sqlite, "_QUICK_SECONDS", 60)
+    await committer(local)
+    assert await committer(local) is here
+    assert await committer(local, body="x" * 2**20) is not here
+    assert await committer(local, entity="t/2") is here
+    assert await committer(local, entity="t/2", op="erase") is not here
+
+    monkeypatch.setattr(sqlite, "_QUICK_SECONDS", 0)
+    await committer(local)
+    assert await committer(local) is not here
+
+
+@pytest.mark.parametrize("holder", ["substrate", "another program"])
+async def test_the_loop_never_waits_for_a_lock(local, database, monkeypatch, holder):
+    monkeypatch.setattr(sqlite, "_QUICK_SECONDS", 60)
+    await local.observe("t/1")
+    with filelock.try_lock(f"{database}-lock") if holder == "substrate" else closing(sqlite3.connect(database)) as held:
+        if holder != "substrate":
+            held.execute("BEGIN IMMEDIATE")
+        writes = [asyncio.create_task(local.observe("t/1", {"n": 1}))]
+        await until(lambda: local.engine._handed_over)
+        writes.append(asyncio.create_task(local.observe("t/1", {"n": 2})))
+        assert (await local.get("t/1")).version == 1
+
+    assert [receipt.version for receipt in await asyncio.gather(*writes)] == [2, 3]
+
+
+async def test_a_look_that_turns_out_long_leaves_the_loop(local):
+    await local.write_all([{"entity": "t/1"}] * 1000)
+
+    def read(limit):
+        return lambda sql: (len(sql.all("SELECT 1 FROM log LIMIT ?", limit)), threading.current_thread())
+
+    assert await local.engine.peek(read(10)) == (10, threading.current_thread())
+    count, thread = await local.engine.peek(read(1000))
+    assert count == 1000 and thread is not threading.current_thread()
 
 
 async def test_a_stuck_writer_elsewhere_is_reported_and_outlived(local, database, monkeypatch):
