@@ -1,53 +1,11 @@
-"""Judges a storm from its folder: the clients' ledgers, and the two database files read as docs/format.md says.
+"""Judges a storm from its `Evidence`. It imports nothing of the product. Each check yields what is wrong."""
 
-It imports nothing of the product. Each check yields what is wrong.
-"""
+from collections import Counter
 
-import json
-import sqlite3
-from collections import Counter, defaultdict
-from contextlib import closing
-
-from tests.storm.ledger import Ledgers
+from tests.storm.write_checks import WRITE_CHECKS, rivals
 
 SYNCED = ("item/", "note/")
-
-
-class Evidence:
-    def __init__(self, folder):
-        self.ledgers, self.logs, self.snapshots = Ledgers(folder), {}, {}
-        self.lines = self.ledgers.lines
-        for side in "ab":
-            with closing(sqlite3.connect(folder / f"{side}.db")) as database:
-                rows = database.execute("SELECT position, header, change FROM log ORDER BY position")
-                self.logs[side] = [_observation(*row) for row in rows]
-                rows = database.execute("SELECT entity, fields FROM snapshots")
-                self.snapshots[side] = {entity: json.loads(fields) for entity, fields in rows}
-        self.runs = {line["run"]: self.snapshots["a"].get(f"run/{line['run']}", {}) for line in self.told("run")}
-
-    def told(self, what):
-        return self.lines("storm", what)
-
-
-def _observation(position, header, change):
-    seen = {"fields": {}, "unset": [], "frontier": {}, **json.loads(change or "{}"), **json.loads(header)}
-    return {**seen, "position": position, "id": f"{seen['origin']}-{seen['seq']}"}
-
-
-def writes(evidence):
-    """Every acknowledged write is there once, as it was sent and where its receipt says. No other write is there."""
-    sent = {w["fields"]["mark"]: w for line in evidence.lines("writer-*", "sent") for w in line["writes"]}
-    for side, log in evidence.logs.items():
-        saved = defaultdict(list)
-        for each in log:
-            if mark := each["fields"].get("mark"):
-                saved[mark].append(each)
-                if any(each[key] != sent.get(mark, {}).get(key) for key in ("entity", "fields", "unset")):
-                    yield f"{side} holds {mark}, which nobody sent in that form"
-        for line in evidence.lines(f"writer-{side}*", "acknowledged"):
-            found = [(each["id"], each["position"]) for each in saved[line["mark"]]]
-            if found != [(line["id"], line["position"])]:
-                yield f"{line['mark']} was acknowledged at {line['position']}, but {side} has it at {found}"
+OPS = ("observe", "correct", "unpin", "delete", "restore", "link", "unlink", "fork")
 
 
 def events(evidence):
@@ -81,22 +39,24 @@ def consumers(evidence):
 
 def snapshots(evidence):
     """The stored snapshots equal a rebuild from the log: this one, and the product's own."""
-    for side, log in evidence.logs.items():
-        unseen = {each["entity"]: {} for each in log}  # for each field, the writes that no other write of it had seen
-        for each in log:
-            knew, fields = {**each["frontier"], each["origin"]: each["seq"]}, unseen[each["entity"]]
-            for name in [*each["fields"], *each["unset"]]:
-                fields[name] = [w for w in fields.get(name, []) if w["seq"] > knew.get(w["origin"], 0)] + [each]
-        for entity in unseen.keys() | evidence.snapshots[side].keys():
-            stored, fields = evidence.snapshots[side].get(entity, {}), unseen.get(entity, {})
-            for name in stored.keys() | fields.keys():
-                latest = max((w["recorded_at"] for w in fields.get(name, [])), default=None)
-                allowed = [w["fields"].get(name, ...) for w in fields.get(name, []) if w["recorded_at"] == latest]
-                if stored.get(name, ...) not in allowed:
-                    yield f"{name} of {entity} is {stored.get(name)!r} on {side}, but its log gives {allowed}"
+    for side, replay in evidence.replays.items():
+        for entity in replay.latest.keys() | evidence.snapshots[side].keys():
+            stored, due = evidence.snapshots[side].get(entity), replay.latest.get(entity)
+            if not due or stored != due.fields:
+                yield f"{entity} is {stored} on {side}, but its log gives {due and due.fields}"
+            elif (entity in evidence.deleted[side]) != due.deleted:
+                yield f"{entity} is {'shown' if due.deleted else 'deleted'} on {side}, against its log"
     for line in evidence.told("verified"):
         if not line["report"]["ok"]:
             yield f"{line['side']} does not verify: {line['report']}"
+
+
+def links(evidence):
+    """The stored links are those whose last word in the log is `link`."""
+    for side, replay in evidence.replays.items():
+        due = {(entity, *link) for entity, state in replay.latest.items() for link in state.links}
+        for link in due ^ evidence.links[side]:
+            yield f"{side} {'lacks' if link in due else 'has'} the link {link}, against its log"
 
 
 def peers(evidence):
@@ -139,18 +99,21 @@ def progress(evidence):
     planned = Counter((kind, target) for kind, target, _ in evidence.told("plan")[0]["faults"])
     for kind, target in planned - Counter((line["kind"], line["target"]) for line in evidence.told("fault")):
         yield f"the fault '{kind} {target}' did not happen"
-    acknowledged = evidence.lines("writer-*", "acknowledged")
-    sent = {w["fields"]["mark"] for line in evidence.lines("writer-*", "sent") for w in line["writes"]}
-    for mark in sent - {line["mark"] for line in acknowledged}:
-        yield f"{mark} was never acknowledged"
+    answered = {line["mark"].rpartition("-")[0] for line in evidence.lines("writer-*", "acknowledged")}
+    answered |= {line["label"] for line in evidence.lines("writer-*", "rejected")}
+    for label in {line["label"] for line in evidence.lines("writer-*", "sent")} - answered:
+        yield f"{label} was never answered"
     for id, run in evidence.runs.items():
         if run.get("status") != "succeeded" and (id[:5], run.get("reason")) != ("tight", "budget_exhausted"):
             yield f"{id} ended as {run.get('status')} ({run.get('reason')})"
     for line in evidence.told("exit"):
-        if line["name"] != "consumer-b" or "Unavailable" not in line["said"]:  # it gives up if no webhook ever arrives
+        deaf = line["name"] == "consumer-b" and "Unavailable" in line["said"]  # it gives up if no webhook ever arrives
+        early = "cannot be opened" in line["said"] and any(target.startswith("database") for _, target in planned)
+        if not (deaf or early):
             yield f"{line['name']} ended by itself: {line['said']}"
     counted = figures(evidence)
     needed = ["writes", "events handled", "webhook events", "effects", "model calls", "runs out of budget"]
+    needed += ["rejected arrays", "contested claims", "shadowed writes", *(f"{op} ops" for op in OPS)]
     needed += ["replayed writes"] * (("kill", "writer-a") in planned)
     needed += ["refused writes"] * (("fill", "server-a") in planned)
     needed += ["calls in doubt"] * (("kill", "worker") in planned)
@@ -161,9 +124,14 @@ def progress(evidence):
 
 def figures(evidence):
     acknowledged = evidence.lines("writer-*", "acknowledged")
+    ops = Counter(each["op"] for _, each in evidence.written())
     return {
         "faults": len(evidence.told("fault")),
         "writes": len({line["mark"] for line in acknowledged}),
+        **{f"{op} ops": ops[op] for op in OPS},
+        "shadowed writes": sum(bool(each["shadowed"]) for _, each in evidence.written()),
+        "contested claims": sum(len(takes) > 1 for takes in rivals(evidence, "a").values()),
+        "rejected arrays": len(evidence.lines("writer-*", "rejected")),
         "replayed writes": sum(line["replayed"] for line in acknowledged),
         "refused writes": len(evidence.lines("writer-*", "refused")),
         "events handled": len(evidence.lines("consumer-*", "event")),
@@ -176,7 +144,7 @@ def figures(evidence):
     }
 
 
-CHECKS = (writes, events, consumers, snapshots, peers, effects, budgets, progress)
+CHECKS = (*WRITE_CHECKS, events, consumers, snapshots, links, peers, effects, budgets, progress)
 
 
 def violations(evidence):

@@ -1,50 +1,57 @@
 """The storm's writers and consumers: `python -m tests.storm.clients ROLE NAME STORE ARGUMENT`, in its folder."""
 
 import asyncio
-import random
 import sys
+import time
 from itertools import count
 from pathlib import Path
 
-from substrate import Unavailable, connect
+from substrate import Conflict, NotFound, Unavailable, connect
 from tests.storm.ledger import Ledger, Ledgers
+from tests.storm.workload import claim, mixture
 
-PAUSE_SECONDS = 0.03
-
-
-def request(seed, name, number):
-    """One to three writes, each with a mark of its own. All writers share the items, so the peers' writes conflict."""
-    chance, writes = random.Random(f"{seed}/{name}/{number}"), []
-    for index in range(chance.randint(1, 3)):
-        mark = f"{name}-{number}-{index}"
-        entity = f"item/{chance.randrange(8)}" if chance.random() < 0.7 else f"note/{mark}"
-        fields = {"mark": mark, f"field{chance.randrange(4)}": chance.randrange(1000)}
-        unset = [name for name in [f"field{chance.randrange(12)}"] if name not in fields]
-        writes.append({"entity": entity, "fields": fields, "unset": unset, "idempotency_key": mark})
-    return writes
+PAUSE_SECONDS = 0.04
+CLAIM_SECONDS = 0.32
 
 
 async def writer(store, name, seed):
-    ledger = Ledger(".", name)
-    # After a kill it goes back a few requests, so some that were saved are always sent again.
-    last = max((line["number"] for line in Ledgers(".").lines(name, "sent")), default=0)
-    for number in count(max(last - 2, 0)):
-        if number > last and Path("stop").exists():
-            return ledger.note("finished")
-        writes = request(seed, name, number)
-        ledger.note("sent", number=number, writes=writes)
+    ledger, position, claimed = Ledger(".", name), 0, None
+
+    async def patiently(step):
         while True:
             try:
-                receipts = await store.write_all(writes)
-                break
+                return await step()
             except Unavailable as error:
                 ledger.note("refused", why=str(error))
                 await asyncio.sleep(PAUSE_SECONDS)
+
+    async def send(label, writes):
+        nonlocal position
+        ledger.note("sent", label=label, writes=writes)
+        try:
+            receipts = await patiently(lambda: store.write_all(writes))
+        except (Conflict, NotFound) as error:
+            since, position = position, (await patiently(store.info)).position
+            ledger.note("rejected", label=label, code=error.code, since=since, until=position)
+            return
         for write, receipt in zip(writes, receipts, strict=True):
-            proof = {"id": receipt.id, "position": receipt.position, "replayed": receipt.replayed}
-            ledger.note("acknowledged", mark=write["fields"]["mark"], **proof)
-        await asyncio.sleep(PAUSE_SECONDS)
-    return None
+            ledger.note("acknowledged", mark=write["kind"], **receipt.model_dump())
+            position = max(position, receipt.position)
+
+    # After a kill it goes back a few requests, so some that were saved are always sent again.
+    earlier = {line["label"]: line["writes"] for line in Ledgers(".").lines(name, "sent")}
+    saved = [line["mark"].rpartition("-")[0] for line in Ledgers(".").lines(name, "acknowledged")]
+    for label in dict.fromkeys([*saved[-1:], *list(earlier)[-3:]]):
+        await send(label, earlier[label])
+    for number in count(len(earlier)):
+        if Path("stop").exists():
+            break
+        # All writers keep the beat of one clock, so that they reach for each claim at the same moment.
+        await asyncio.sleep(-time.monotonic() % PAUSE_SECONDS)
+        label, due = f"{name}-{number}", int(time.monotonic() / CLAIM_SECONDS)
+        await send(label, claim(label, due) if due != claimed else await mixture(store, seed, label))
+        claimed = due
+    ledger.note("finished")
 
 
 async def consumer(store, name, listen):

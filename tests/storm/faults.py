@@ -5,19 +5,29 @@ import resource
 import signal
 from pathlib import Path
 
+from tests.storm import databases
+from tests.storm.mutants import MUTANTS
 from tests.storm.stage import CONSUMERS, SIDES, WORKERS, WRITERS
 
 _PROCESSES = ("server-a", "server-b", "sync", *WRITERS, *CONSUMERS, "worker")
-DECK = [
+_ANYWHERE = [
     *((kind, target) for kind in ("kill", "freeze") for target in _PROCESSES),
-    *(("fill", f"server-{side}") for side in SIDES),
     *(("hang", f"receiver-{side}") for side in SIDES),
 ]
+DECKS = {
+    "sqlite": [*_ANYWHERE, *(("fill", f"server-{side}") for side in SIDES)],
+    "postgres": [*_ANYWHERE, *((kind, f"database-{side}") for kind in databases.FAULTS for side in SIDES)],
+}
+
+
+def deck_for(mutants, database):
+    """Only the faults that bring these mutants out."""
+    return [fault for fault in DECKS[database] if any(fault in MUTANTS[name].faults for name in mutants)]
 
 
 async def strike(stage, kind, target, seconds):
     async with stage.busy[target]:
-        fault = {"kill": kill, "freeze": freeze, "fill": fill, "hang": hang}[kind]
+        fault = {"kill": kill, "freeze": freeze, "fill": fill, "hang": hang, **databases.FAULTS}[kind]
         while not await fault(stage, target, seconds):  # its process ended by itself just then
             await asyncio.sleep(0.1)
         stage.ledger.note("fault", kind=kind, target=target)
@@ -54,8 +64,7 @@ async def fill(stage, target, seconds):
     """The server may not write past a file's first byte, until a writer has been told that the database refuses."""
 
     def refusals():
-        lines = stage.ledgers.lines(target.replace("server", "writer"), "refused")
-        return sum("disk's space" in line["why"] for line in lines)
+        return stage.refusals(target.replace("server", "writer"), "disk's space")
 
     await stage.at_work(target)
     before, pid = refusals(), stage.running[target].popen.pid

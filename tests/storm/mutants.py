@@ -1,6 +1,7 @@
 """Bugs put into the product on purpose, in the storm's processes only, to show that each check can fail."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from pkgutil import resolve_name
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ MUTANTS = {}
 
 class Mutant(NamedTuple):
     check: str  # the one that must catch it
-    deck: list  # the faults that bring it out
+    faults: list  # those that bring it out
     target: str
     replacement: Callable  # is given the original, then its arguments
 
@@ -21,22 +22,26 @@ class Mutant(NamedTuple):
         setattr(resolve_name(path), name, lambda *args, **options: self.replacement(original, *args, **options))
 
 
-def mutant(check, target, *deck):
+def _is_a_writers(write):
+    return bool(write) and (write.kind or "").startswith("writer-")
+
+
+def mutant(check, target, *faults):
     def register(replacement):
-        MUTANTS[replacement.__name__.replace("_", "-")] = Mutant(check, list(deck), target, replacement)
+        MUTANTS[replacement.__name__.replace("_", "-")] = Mutant(check, list(faults), target, replacement)
 
     return register
 
 
-@mutant("writes", "substrate.storage.engine:Engine.append", ("fill", "server-a"))
+@mutant("writes", "substrate.storage.engine:Engine.append", ("fill", "server-a"), ("refuse", "database-a"))
 async def false_receipt(append, engine, request):
-    """The first write that the disk refuses is acknowledged all the same."""
+    """The first write that the database refuses is acknowledged all the same."""
     from substrate import Receipt, Unavailable
 
     try:
         return await append(engine, request)
     except Unavailable:
-        if hasattr(engine, "lied") or not any("mark" in draft.write.fields for draft in request.drafts):
+        if hasattr(engine, "lied") or not any(_is_a_writers(draft.write) for draft in request.drafts):
             raise
         engine.lied = True
         made_up = {"id": "0-1", "position": 1, "version": 1, "changed": [], "shadowed": [], "replayed": False}
@@ -49,6 +54,75 @@ def forgotten_key(append, engine, request):
     from secrets import token_hex
 
     return append(engine, request._replace(key_owner=token_hex()))
+
+
+@mutant("arrays", "substrate.storage.append:Batch._whole_or_nothing")
+def torn_array(whole_or_nothing, batch, request):
+    """The writes before a rejected one stay."""
+    return (
+        nullcontext() if _is_a_writers(request.drafts and request.drafts[0].write) else whole_or_nothing(batch, request)
+    )
+
+
+@mutant("claims", "substrate.model.admission.admit")
+def shared_claim(admit, write, state):
+    """A claim's `expect` is not looked at."""
+    return admit(write.model_copy(update={"expect": None}) if write.entity.startswith("claim/") else write, state)
+
+
+@mutant("admissions", "substrate.model.admission.refuse_hidden")
+def open_grave(refuse_hidden, entity, state):
+    """A deleted entity takes writes."""
+
+
+@mutant("rejections", "substrate.model.admission.admit")
+def false_conflict(admit, write, state):
+    """Some writes fail an expectation that they do not have."""
+    from substrate import ExpectationFailed
+
+    if write.op == "link" and not write.expect and state.version % 2:
+        raise ExpectationFailed("It has changed.")
+    return admit(write, state)
+
+
+@mutant("receipts", "substrate.model.entries.receipt", ("kill", "writer-a"))
+def vague_replay(receipt, *arguments, replayed):
+    """A replayed receipt has another version than the first."""
+    real = receipt(*arguments, replayed=replayed)
+    return real.model_copy(update={"version": real.version + replayed})
+
+
+@mutant("pins", "substrate.model.admission.admit")
+def loose_pin(admit, write, state):
+    """An `observe` changes a corrected field."""
+    admit(write, state)
+    return []
+
+
+@mutant("forks", "substrate.storage.append:Batch._inherit")
+def late_fork(inherit, batch, source):
+    """A fork starts from the latest version, whichever it named."""
+    inherit(batch, source)
+    return inherit(batch, source.model_copy(update={"version": None}))
+
+
+@mutant("links", "substrate.storage.links.merged")
+def sticky_link(merged, register, header):
+    """An `unlink` links. `verify` makes the same mistake, so it passes."""
+    return merged(register, header.model_copy(update={"op": "link"}))
+
+
+@mutant("snapshots", "substrate.model.merge.assignments")
+def sticky_field(assignments, header, change):
+    """An item's fields are never unset, and `verify` agrees."""
+    return (each for each in assignments(header, change) if each[1] or not header.entity.startswith("item/"))
+
+
+@mutant("snapshots", "substrate.model.merge.merge_all")
+def idle_delete(merge_all, state, observations):
+    """A `delete` hides nothing, and `verify` agrees."""
+    idle = {"op": "restore"}
+    return merge_all(state, [(h.model_copy(update=idle) if h.op == "delete" else h, c) for h, c in observations])
 
 
 @mutant("events", "substrate.model.entries.event")

@@ -10,6 +10,7 @@ from pathlib import Path
 from harness import Runs
 from harness.testing import ScriptedModel, call, reply, say
 from substrate import NotFound, Unavailable, connect
+from tests.storm import databases
 from tests.storm.agents import CALL_MICRODOLLARS, OUTPUT_TOKENS, clerk
 from tests.storm.ledger import Ledger, Ledgers
 from tests.support.processes import ROOT, SUBSTRATE, TOKEN, Processes
@@ -17,11 +18,11 @@ from tests.support.receivers import Receiver
 from tests.support.waiting import until
 
 SIDES = ("a", "b")
-WRITERS = ("writer-a", "writer-a-file", "writer-b")
+WRITERS = ("writer-a", "writer-a-direct", "writer-b")
 CONSUMERS = ("consumer-a", "consumer-b")
 WORKERS = ("worker-1", "worker-2")
 PATIENCE_SECONDS = 120
-MOST_EXITS = 10
+EXITS_A_ROUND = 10
 
 
 async def patiently(step):
@@ -34,10 +35,10 @@ async def patiently(step):
 
 
 class Stage:
-    def __init__(self, folder, seed, mutants):
-        self.folder, self._seed, self._mutants = folder, seed, mutants
+    def __init__(self, folder, seed, database, mutants):
+        self.folder, self._seed, self._database, self._mutants = folder, seed, database, mutants
         self.ledger, self.ledgers = Ledger(folder, "storm"), Ledgers(folder)
-        self.running, self.stores, self.run_ids = {}, {}, []
+        self.running, self.stores, self.clusters, self.run_ids = {}, {}, {}, []
         self.busy = defaultdict(asyncio.Lock)  # one fault at a time for each process
         self.hanging, self.hung = set(), defaultdict(int)
 
@@ -48,6 +49,8 @@ class Stage:
             script = ScriptedModel(reply(call("pay"), usage=usage), reply(say("Done."), usage=usage))
             self._model = stack.enter_context(script.serve())
             self._processes = Processes(self.folder)
+            if self._database == "postgres":
+                self.clusters = {side: stack.enter_context(databases.server(self.folder, side)) for side in SIDES}
             stack.callback(self._processes.close)
             ports = {name: _reserve_port(stack) for name in (*SIDES, "listener")}
             urls = {side: f"http://127.0.0.1:{ports[side]}" for side in SIDES}
@@ -67,10 +70,11 @@ class Stage:
     def _cast(self, ports, urls):
         client = [sys.executable, "-m", "tests.storm.clients"]
         worker = [SUBSTRATE, "worker", "--agents", Path(__file__).with_name("agents.py"), "--store", urls["a"]]
+        stores = {x: self.clusters[x].store if self.clusters else f"{x}.db" for x in SIDES}
         return {
-            **{f"server-{x}": [SUBSTRATE, "serve", "--store", f"{x}.db", "--port", ports[x]] for x in SIDES},
+            **{f"server-{x}": [SUBSTRATE, "serve", "--store", stores[x], "--port", ports[x]] for x in SIDES},
             **{f"writer-{x}": [*client, "writer", f"writer-{x}", urls[x], self._seed] for x in SIDES},
-            "writer-a-file": [*client, "writer", "writer-a-file", "a.db", self._seed],
+            "writer-a-direct": [*client, "writer", "writer-a-direct", stores["a"], self._seed],
             "consumer-a": [*client, "consumer", "consumer-a", urls["a"], ""],
             "consumer-b": [*client, "consumer", "consumer-b", urls["b"], f"127.0.0.1:{ports['listener']}"],
             "sync": [SUBSTRATE, "sync", "--store", urls["a"], "--peer", urls["b"], "--types", "item,note"],
@@ -83,9 +87,9 @@ class Stage:
         self.running[name] = self._processes.spawn(*self._commands[name], env=env)
         self.ledger.note("started", name=name, process=self.running[name].popen.pid)
 
-    async def supervise(self):
+    async def supervise(self, rounds):
         """Start again what ends by itself, as a service manager would. The checker judges why it ended."""
-        for _ in range(MOST_EXITS):
+        for _ in range(EXITS_A_ROUND * rounds):
             while not (ended := [name for name, each in self.running.items() if each.code not in (None, 0, -9)]):
                 await asyncio.sleep(0.1)
             self.ledger.note("exit", name=ended[0], said=(said := self.running[ended[0]].stderr[-2000:]))
@@ -104,6 +108,9 @@ class Stage:
             await self.until(
                 lambda: any(line["pid"] == self.running[name].popen.pid for line in self.ledgers.lines(name, what))
             )
+
+    def refusals(self, writers, words):
+        return sum(words in line["why"] for line in self.ledgers.lines(writers, "refused"))
 
     async def until(self, condition):
         return await until(condition, PATIENCE_SECONDS)
@@ -153,6 +160,8 @@ class Stage:
         for side, store in self.stores.items():
             await self._caught_up(f"consumer-{side}", (await store.info()).position)
             self.ledger.note("verified", side=side, report=(await store.verify()).model_dump(mode="json"))
+        for side, cluster in self.clusters.items():
+            databases.copy_out(cluster, self.folder / f"{side}.db")
 
     async def _caught_up(self, name, last):
         await self.until(lambda: any(line["position"] >= last for line in self.ledgers.lines(name, "event")[-1:]))

@@ -1,24 +1,26 @@
-"""One storm. The seed fixes the writes, and the faults' order and lengths; the timing between processes is real."""
+"""One storm. The seed fixes the writers' choices and the faults' order and lengths, but not the timing."""
 
 import asyncio
 import random
 
-from tests.storm.faults import DECK, strike
+from tests.storm.faults import DECKS, strike
 from tests.storm.stage import CONSUMERS, WRITERS, Stage
 
 AT_ONCE = 4
+LEAST_WRITES = 400  # enough for every op to meet every other, however few the faults
 SECONDS_A_ROUND = 150  # a bound, far above what a round takes
 
 
-async def storm(folder, seed, *, rounds=1, deck=DECK, mutants=()):
+async def storm(folder, seed, *, rounds=1, database="sqlite", deck=None, mutants=()):
     """Deal every fault of the deck once a round, and leave the ledgers and databases in `folder`."""
-    chance = random.Random(seed)
+    chance, deck = random.Random(seed), DECKS[database] if deck is None else deck
     plan = [(*fault, chance.uniform(0.2, 1.0)) for _ in range(rounds) for fault in chance.sample(deck, len(deck))]
-    async with asyncio.timeout(SECONDS_A_ROUND * rounds), Stage(folder, seed, mutants).set() as stage:
+    async with asyncio.timeout(SECONDS_A_ROUND * rounds), Stage(folder, seed, database, mutants).set() as stage:
         stage.ledger.note("plan", seed=seed, faults=plan)
         async with asyncio.TaskGroup() as group:
-            supervising = group.create_task(stage.supervise())
+            supervising = group.create_task(stage.supervise(rounds))
             await _blow(stage, plan)
+            await stage.until(lambda: len(stage.ledgers.lines("writer-*", "acknowledged")) >= LEAST_WRITES)
             await stage.settle()
             supervising.cancel()
 

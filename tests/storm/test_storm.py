@@ -2,7 +2,10 @@ import sys
 
 import pytest
 
-from tests.storm.checker import Evidence, violations
+from tests.storm.checker import CHECKS, violations
+from tests.storm.databases import FAULTS
+from tests.storm.evidence import Evidence
+from tests.storm.faults import deck_for
 from tests.storm.mutants import MUTANTS
 from tests.storm.storm import storm
 
@@ -15,11 +18,21 @@ async def test_every_promise_holds_through_a_round_of_every_fault(tmp_path):
     assert violations(Evidence(tmp_path)) == {}
 
 
-async def test_the_checker_catches_a_lost_write_and_a_repeated_effect(tmp_path):
-    names = ["false-receipt", "blind-retry"]
-    await storm(tmp_path, seed=1, deck=[fault for name in names for fault in MUTANTS[name].deck], mutants=names)
+async def test_every_promise_holds_while_postgresql_fails(tmp_path):
+    await storm(tmp_path, seed=1, database="postgres", deck=[(kind, "database-a") for kind in FAULTS])
 
-    assert violations(Evidence(tmp_path)).keys() - {"progress"} == {"writes", "effects"}
+    assert violations(Evidence(tmp_path)) == {}
+
+
+async def test_the_checker_catches_each_of_several_bugs_and_blames_nothing_else(tmp_path):
+    names = ["false-receipt", "blind-retry", "torn-array", "open-grave", "loose-pin", "late-fork", "sticky-link"]
+    await storm(tmp_path, seed=1, deck=deck_for(names, "sqlite"), mutants=names)
+
+    assert violations(Evidence(tmp_path)).keys() - {"progress"} == {MUTANTS[name].check for name in names}
+
+
+def test_each_check_has_a_mutant():
+    assert {check.__name__ for check in CHECKS} - {"progress"} == {each.check for each in MUTANTS.values()}
 
 
 @pytest.mark.parametrize("name", MUTANTS)
