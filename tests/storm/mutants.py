@@ -99,6 +99,14 @@ def loose_pin(admit, write, state):
     return []
 
 
+@mutant("pins", "substrate.storage.append:Batch._append")
+def empty_unpin(append, batch, request, draft, **options):
+    """An `unpin` forgets the values that it should keep."""
+    if draft.write.op == "unpin":
+        draft = draft._replace(write=draft.write.model_copy(update={"unset": []}))
+    return append(batch, request, draft, **options)
+
+
 @mutant("forks", "substrate.storage.append:Batch._inherit")
 def late_fork(inherit, batch, source):
     """A fork starts from the latest version, whichever it named."""
