@@ -15,7 +15,7 @@ CLAIM_SECONDS = 0.32
 
 
 async def writer(store, name, seed):
-    ledger, position, claimed = Ledger(".", name), 0, None
+    ledger, position = Ledger(".", name), 0
 
     async def patiently(step):
         while True:
@@ -43,14 +43,19 @@ async def writer(store, name, seed):
     saved = [line["mark"].rpartition("-")[0] for line in Ledgers(".").lines(name, "acknowledged")]
     for label in dict.fromkeys([*saved[-1:], *list(earlier)[-3:]]):
         await send(label, earlier[label])
+    claimed, mixed = None, 0
     for number in count(len(earlier)):
         if Path("stop").exists():
             break
         # All writers keep the beat of one clock, so that they reach for each claim at the same moment.
         await asyncio.sleep(-time.monotonic() % PAUSE_SECONDS)
         label, due = f"{name}-{number}", int(time.monotonic() / CLAIM_SECONDS)
-        await send(label, claim(label, due) if due != claimed else await mixture(store, seed, label))
-        claimed = due
+        if due != claimed and mixed >= 3:  # or a slow machine would do nothing but claim
+            claimed, mixed = due, 0
+            await send(label, claim(label, due))
+        else:
+            mixed += 1
+            await send(label, await mixture(store, seed, label))
     ledger.note("finished")
 
 
