@@ -1,20 +1,21 @@
 """One run of 1,000 turns on SQLite in WAL mode. A turn is a 1 KB reply and a 2 KB tool result, each on disk before the
 next step. All sides call the same in-process model and tool, which return text made in advance. Each round gives every
-side a new file and new processes, in rotating order, and each figure is the median of three rounds. A side fails
+side a new file and new processes, in rotating order, and each figure is the median of five rounds. A side fails
 unless every connection that it holds has `synchronous = FULL`.
 
 - **A turn** is the time from one model call to the next. The process is ended without warning at call 1,001.
 - **On disk** is the database after that, with its write-ahead log folded in.
-- **Load for resume** is in a new process, warmed up on another file: from the call that resumes the run until the
-  model has the whole transcript, which is then compared with the script. The clock for DBOS starts only once it has
-  entered the workflow.
-- **A fork** makes a separate run from the middle turn, without executing it. Of eight forks, time is the median and
-  bytes are the mean growth of the file. LangGraph copies the state to a new thread, and its checkpoint is found before
-  the clock starts. It can also branch within a thread, which is not measured.
+- **Load for resume** is in a new process, warmed up on another file and just after a garbage collection: from the call
+  that resumes the run until the model has the whole transcript, which is then compared with the script. The clock for
+  DBOS starts only once it has entered the workflow.
+- **A fork** makes a separate run, without executing it. Of eight forks from different turns near the middle, time is
+  the median and bytes are the mean growth of the file. LangGraph copies the state to a new thread, and its checkpoint
+  is found before the clock starts. It can also branch within a thread, which is not measured.
 
 Substrate has an async `idempotent` tool, on uvloop. LangGraph has `SqliteSaver`, `durability="sync"` and a
 `DeltaChannel` of plain dicts, both without snapshots and with its default of one every 100 updates. DBOS has one
-workflow, with a step for each model and tool call. A target must hold against each peer that it names.
+workflow, with a step for each model and tool call. A target must hold against each peer that it names. SQLite
+alone is not a peer but a floor: one row and one commit for each message, with no index, check or harness.
 """
 
 import json
@@ -29,15 +30,17 @@ from statistics import median
 from benchmarks.agent_runs_script import REPLY_BYTES, RESULT_BYTES
 from benchmarks.results import Result, Target
 
-OURS, DBOS = "Substrate", "DBOS"
+OURS, DBOS, FLOOR = "Substrate", "DBOS", "SQLite alone"
 LANGGRAPH = ("LangGraph", "LangGraph with snapshots")
 PEERS = (*LANGGRAPH, DBOS)
-SIDES = dict(zip((OURS, *PEERS), ("substrate", "langgraph", "langgraph-snapshots", "dbos"), strict=True))
+SIDES = dict(
+    zip((OURS, *PEERS, FLOOR), ("substrate", "langgraph", "langgraph-snapshots", "dbos", "sqlite"), strict=True)
+)
 _PROCESS_SECONDS = 180
 
 
 def measure(quick: bool) -> list[Result]:
-    turns, rounds = (40, 1) if quick else (1000, 3)
+    turns, rounds = (40, 1) if quick else (1000, 5)
     names = list(SIDES)
     samples: dict[str, list[dict[str, float]]] = {name: [] for name in names}
     for first in range(rounds):
@@ -45,7 +48,7 @@ def measure(quick: bool) -> list[Result]:
             samples[name].append(_sample(SIDES[name], turns))
 
     def figures(key: str) -> dict[str, float]:
-        return {name: median(sample[key] for sample in samples[name]) for name in names}
+        return {name: median(sample[key] for sample in samples[name]) for name in names if key in samples[name][0]}
 
     def row(name: str, key: str, unit: str, target: Target | None = None, **baselines: float) -> Result:
         others = figures(key)

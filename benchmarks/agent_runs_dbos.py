@@ -1,14 +1,13 @@
 """The scripted run on DBOS: one workflow, with a step for each model and tool call."""
 
 import sqlite3
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from dbos import DBOS, SetWorkflowID
 
-from benchmarks.agent_runs_script import REQUEST, Forks, Json, Script, require
+from benchmarks.agent_runs_script import REQUEST, Forks, Json, Script, require, start_clock
 
 
 @contextmanager
@@ -34,7 +33,7 @@ def _launched(path: Path, script: Script, entered_at: list[float]) -> Iterator[C
 
     @DBOS.workflow()
     def agent() -> None:
-        entered_at.append(time.perf_counter())
+        entered_at.append(start_clock())
         messages: list[Json] = [{"by": "user", "content": REQUEST}]
         while (reply := model(messages))["content"][-1]["type"] == "tool_use":
             messages += [reply, tool(reply["content"][-1])]
@@ -55,8 +54,9 @@ def resume_and_fork(path: Path, script: Script) -> dict[str, float]:
     entered_at: list[float] = []
     with _launched(path, script, entered_at):
         DBOS.retrieve_workflow("run").get_result()
-        steps, forks = script.turns // 2 * 2, Forks(path)
-        for name in forks.names:
+        forks = Forks(path, script.turns)
+        for name, turn in forks.turns.items():
+            steps = turn * 2
             with SetWorkflowID(name), forks:
                 # No process has this version, so the fork stays queued.
                 DBOS.fork_workflow("run", steps + 1, application_version="parked")

@@ -1,6 +1,5 @@
 """The scripted run on LangGraph: a model node and a tool node, over a `DeltaChannel`."""
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -12,7 +11,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command
 
-from benchmarks.agent_runs_script import REQUEST, Forks, Json, Script, require
+from benchmarks.agent_runs_script import REQUEST, Forks, Json, Script, require, start_clock
 
 
 def _append(messages: list[Json], writes: Sequence[list[Json]]) -> list[Json]:
@@ -50,14 +49,14 @@ def run(path: Path, script: Script, snapshots: bool = False) -> None:
 
 def resume_and_fork(path: Path, script: Script, snapshots: bool = False) -> dict[str, float]:
     with _graph(path, script, snapshots) as graph:
-        began = time.perf_counter()
+        began = start_clock()
         graph.invoke(None, _thread("run"), durability="sync")
-        steps = script.turns // 2 * 2
-        [middle] = graph.checkpointer.list(_thread("run"), filter={"step": steps})
-        forks = Forks(path)
-        for name in forks.names:
+        forks = Forks(path, script.turns)
+        for name, turn in forks.turns.items():
+            steps = turn * 2
+            [source] = graph.checkpointer.list(_thread("run"), filter={"step": steps})
             with forks:
-                graph.update_state(_thread(name), graph.get_state(middle.config).values, as_node="tool")
+                graph.update_state(_thread(name), graph.get_state(source.config).values, as_node="tool")
             fork = graph.get_state(_thread(name))
             require(
                 (len(fork.values["messages"]), fork.next) == (steps + 1, ("model",)), "The fork is at another turn."

@@ -3,6 +3,7 @@
 Messages say `by` for `role`, or LangGraph would spend time turning them into LangChain objects.
 """
 
+import gc
 import random
 import sqlite3
 import string
@@ -62,8 +63,9 @@ class Script:
 class Forks:
     """Times a side's forks, and sees how much they add to its file."""
 
-    def __init__(self, path: Path) -> None:
-        self.names = [f"fork-{number}" for number in range(_FORKS)]
+    def __init__(self, path: Path, turns: int) -> None:
+        # Spread out, since the cost can depend on how far a turn is from a side's last snapshot.
+        self.turns = {f"fork-{number}": turns // 2 + number * turns // 200 for number in range(_FORKS)}
         self._path, self._before = path, _bytes_used(path)
         self._seconds: list[float] = []
 
@@ -76,6 +78,12 @@ class Forks:
     def figures(self) -> dict[str, float]:
         grown = _bytes_used(self._path) - self._before
         return {"fork": median(self._seconds) * 1e3, "fork_size": grown / len(self._seconds) / 1e3}
+
+
+def start_clock() -> float:
+    """Whether a full collection falls into a short measurement is chance, so each side starts just after one."""
+    gc.collect()
+    return time.perf_counter()
 
 
 def require(holds: bool, otherwise: str) -> None:

@@ -1,11 +1,10 @@
 """The scripted run on Substrate, through its public interface."""
 
-import time
 from pathlib import Path
 
 import uvloop
 
-from benchmarks.agent_runs_script import REQUEST, Forks, Json, Script, require
+from benchmarks.agent_runs_script import REQUEST, Forks, Json, Script, require, start_clock
 from harness import Agent, Limits, Runs, tool
 from substrate import Store, connect
 
@@ -43,15 +42,15 @@ def run(path: Path, script: Script) -> None:
 def resume_and_fork(path: Path, script: Script) -> dict[str, float]:
     async def main() -> dict[str, float]:
         async with connect(str(path)) as store:
-            runs, middle = _runs(store, script), script.turns // 2
-            began = time.perf_counter()
+            runs = _runs(store, script)
+            began = start_clock()
             ended = await runs.resume("run")
             require(ended.status == "succeeded", f"The run ended as {ended.reason}: {ended.fields['detail']}")
-            forks = Forks(path)
-            for name in forks.names:
+            forks = Forks(path, script.turns)
+            for name, turn in forks.turns.items():
                 with forks:
-                    fork = await runs.fork("run", turn=middle, new_id=name, queue=True)
-                require(fork.fields["turns"] == middle, "The fork is at another turn.")
+                    fork = await runs.fork("run", turn=turn, new_id=name, queue=True)
+                require(fork.fields["turns"] == turn, "The fork is at another turn.")
             return {"load": (script.asked_at[0] - began) * 1e3, **forks.figures()}
 
     return uvloop.run(main())
