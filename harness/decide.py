@@ -1,8 +1,8 @@
 """Choosing a run's next step. Pure: the same recorded facts and circumstances give the same step."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from harness import compaction
 from harness.contracts import progress
@@ -24,8 +24,7 @@ GO_ON = ("pause_turn", "compaction")
 _FINISHED = ("end_turn", "stop_sequence")
 
 
-@dataclass(frozen=True)
-class Now:
+class Now(NamedTuple):
     """What the log cannot say about this process."""
 
     time: datetime

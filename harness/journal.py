@@ -101,7 +101,7 @@ class Journal:
             return True
         # Riding on an entry that is about to be written keeps a turn to two observations.
         *entries, last = pending or [Entry("intent" if intent else "renewed")]
-        entries.append(replace(last, fields={**last.fields, **extra}))
+        entries.append(Entry(last.kind, {**last.fields, **extra}, last.body, last.also))
         microdollars = extra.get("microdollars", self.state.microdollars)
         if not await self._write(entries, microdollars - self._charged, reserving="reserved" in intent):
             self.lease.expedite()

@@ -36,11 +36,11 @@ class ModelFailure(Exception):
 
 
 def count_tokens(usage: Mapping[str, Any]) -> int:
-    return sum(usage.get(name) or 0 for name in _COUNTS)
+    return sum(filter(None, map(usage.get, _COUNTS)))
 
 
 def text_of(content: list[Json]) -> str:
-    return "".join(block["text"] for block in content if block["type"] == "text")
+    return "".join([block["text"] for block in content if block["type"] == "text"])
 
 
 def check_whole(message: Json, *, can_shorten: bool) -> Json:

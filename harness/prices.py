@@ -36,9 +36,8 @@ class Price:
 
 def cost(price: Price, usage: Mapping[str, Any]) -> int:
     """In microdollars, rounded up."""
-    fresh, written, read, output = (
-        usage.get(f"{name}_tokens") or 0 for name in ("input", "cache_creation_input", "cache_read_input", "output")
-    )
+    fresh, output = usage.get("input_tokens") or 0, usage.get("output_tokens") or 0
+    written, read = usage.get("cache_creation_input_tokens") or 0, usage.get("cache_read_input_tokens") or 0
     for_an_hour = min((usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0, written)
     total = (
         fresh * price.input

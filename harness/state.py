@@ -28,7 +28,7 @@ _BLOCK_TOKENS = 50
 _CUT_REPLY = "Your last reply was cut at the limit on output tokens, which has now been raised. Give it again in full."
 
 
-@dataclass
+@dataclass(slots=True)
 class Entry:
     """One observation of a run, as the harness writes and reads it. `also` are writes that share its commit."""
 
@@ -39,7 +39,7 @@ class Entry:
     run: str | None = None  # its id, filled in for a listener
 
 
-@dataclass
+@dataclass(slots=True)
 class Call:
     """A tool call of the latest turn."""
 

@@ -72,8 +72,9 @@ from substrate.storage import (
 )
 from substrate.storage.addresses import open_database
 from substrate.storage.append import Append
+from substrate.storage.clock import now_ms
 from substrate.storage.database import Database, Sql
-from substrate.storage.engine import Engine, now_ms
+from substrate.storage.engine import Engine
 from substrate.store import Fields, Store
 
 T = TypeVar("T")

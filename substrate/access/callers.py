@@ -17,8 +17,8 @@ from substrate.model.principals import GUEST, OPERATOR, THREAD, Principal
 from substrate.model.records import Tier, Writer
 from substrate.model.writes import Write
 from substrate.storage import snapshots
+from substrate.storage.clock import now_ms
 from substrate.storage.database import Sql
-from substrate.storage.engine import now_ms
 from substrate.store import Fields
 
 States = Callable[[str], State]

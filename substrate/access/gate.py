@@ -16,8 +16,8 @@ from substrate.model import times
 from substrate.model.principals import OPERATOR, Principal
 from substrate.model.records import Writer
 from substrate.storage import credentials
+from substrate.storage.clock import now_ms
 from substrate.storage.database import Sql
-from substrate.storage.engine import now_ms
 from substrate.store import Store
 
 _KNOWN_TOKENS = 10_000

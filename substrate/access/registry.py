@@ -14,8 +14,9 @@ from substrate.model.records import Receipt, Writer
 from substrate.model.writes import check_writes
 from substrate.storage import credentials, cursors, snapshots, subscriptions
 from substrate.storage.append import Append
+from substrate.storage.clock import now_ms
 from substrate.storage.database import Sql
-from substrate.storage.engine import Engine, now_ms
+from substrate.storage.engine import Engine
 
 PRINCIPALS = "_principal"
 POLICIES = "_policy"

@@ -28,7 +28,8 @@ from starlette.types import Scope
 from substrate.errors import Invalid, Unauthorized
 from substrate.model import proofs
 from substrate.storage import nonces
-from substrate.storage.engine import Engine, now_ms
+from substrate.storage.clock import now_ms
+from substrate.storage.engine import Engine
 
 MAX_AGE_SECONDS = 300
 MAX_AHEAD_SECONDS = 60
@@ -56,7 +57,7 @@ class _Verifier(HTTPMessageVerifier):
 
 
 def is_signed(scope: Scope) -> bool:
-    return any(name in (b"signature", b"signature-input") for name, _ in scope["headers"])
+    return not {b"signature", b"signature-input"}.isdisjoint(dict(scope["headers"]))
 
 
 def check_public_url(url: str) -> str:

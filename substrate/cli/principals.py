@@ -11,7 +11,7 @@ from substrate.cli import kit
 from substrate.errors import Invalid, SubstrateError
 from substrate.model import times
 from substrate.model.principals import Principal
-from substrate.storage.engine import now_ms
+from substrate.storage.clock import now_ms
 from substrate.store import Store
 
 _GRANTS = ("read", "write", "admin", "sync")

@@ -4,6 +4,7 @@ import gc
 import logging
 import resource
 import shlex
+import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _OPEN_FILES = 2**16
 _YOUNG_OBJECTS = 20_000  # more than a group of requests makes, so that most are gone before any collection
+_SWITCH_SECONDS = 0.0002  # the writer's thread waits this long for a busy loop after each statement; 5 ms by default
 
 
 def _limit(name: str, text: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -114,7 +116,7 @@ async def _serve(database: str, host: str, port: int, token: str | None, limits:
         )
         if not operator.is_loopback(bound):
             log.warning("Other machines can connect, and tokens travel unencrypted. Put a TLS proxy in front.")
-        _shorten_collections()
+        _tune_interpreter()
         click.echo(_welcome(database, url, token_file, [site.welcome(url) for site in api.sites]))
         await stop.wait()
     log.info("stopped")
@@ -137,11 +139,11 @@ Try, in another terminal:
 """
 
 
-def _shorten_collections() -> None:
-    """A full collection would go through every module's objects again, and hold up all requests for 30 ms or more."""
+def _tune_interpreter() -> None:
     gc.collect()
-    gc.freeze()
+    gc.freeze()  # or each full collection goes through every module's objects, and holds up all requests
     gc.set_threshold(_YOUNG_OBJECTS)
+    sys.setswitchinterval(_SWITCH_SECONDS)
 
 
 def _allow_many_connections() -> None:

@@ -1,5 +1,6 @@
 """What a request may hold. A query or body with anything else is refused by name, before the store sees it."""
 
+from functools import cache
 from typing import Annotated, Any, get_origin
 from urllib.parse import parse_qsl
 
@@ -26,7 +27,7 @@ class Query(Input):
     @classmethod
     def parse(cls, query_string: bytes) -> dict[str, Any]:
         """The keys that were given, as arguments for the store."""
-        if not query_string and not any(field.is_required() for field in cls.model_fields.values()):
+        if not query_string and not _needs_keys(cls):
             return {}
         try:
             pairs = parse_qsl(query_string.decode(), True, errors="strict", max_num_fields=_MAX_QUERY_KEYS)
@@ -47,6 +48,11 @@ class Query(Input):
                 given[key] = value
         query = cls.of(given)
         return {name: getattr(query, name) for name in query.model_fields_set}
+
+
+@cache
+def _needs_keys(query: type[Query]) -> bool:
+    return any(field.is_required() for field in query.model_fields.values())
 
 
 def _where(text: str) -> Any:

@@ -28,7 +28,7 @@ class Metrics:
         )
         streams = Gauge("substrate_open_streams", "Streams and waits that this node holds open.", registry=registry)
         streams.set_function(lambda: len(waits))
-        engine.on_commit = self._committed
+        engine.groups.on_commit = self._committed
 
     async def render(self) -> bytes:
         return generate_latest(self._registry) + generate_latest(_Lags(await self._engine.read(backlog.read)))

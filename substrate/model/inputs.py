@@ -17,7 +17,8 @@ class Input(BaseModel):
     def of(cls, given: Any) -> Self:
         """Validate `given`, raising `Invalid` rather than pydantic's own error."""
         try:
-            return cls.model_validate(given)
+            checked: Self = cls.__pydantic_validator__.validate_python(given)
+            return checked
         except ValidationError as error:
             faults = error.errors(include_input=False, include_url=False)[:_SHOWN_FAULTS]
             raise Invalid(

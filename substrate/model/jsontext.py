@@ -1,7 +1,8 @@
 """The one JSON encoding. What `check` accepts comes back from `decode(encode(...))` exactly as it went in."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import jiter
@@ -13,15 +14,11 @@ _MAX_INTEGER_BITS = 13_000  # readers refuse integers of more than about 4,000 d
 _CONTAINERS = (dict, list, tuple)
 _BOM = b"\xef\xbb\xbf"
 
-
-def encode(value: Any) -> bytes:
-    """Compact UTF-8, with keys in the order given."""
-    return pydantic_core.to_json(value)
-
-
-def decode(data: bytes) -> Any:
-    """Read bytes that `encode` made."""
-    return jiter.from_json(data, cache_mode="keys")
+# Not wrapped in functions: a long history calls these several times for each observation.
+encode: Callable[[Any], bytes] = pydantic_core.to_json
+"""Compact UTF-8, with keys in the order given."""
+decode: Callable[[bytes], Any] = partial(jiter.from_json, cache_mode="keys")
+"""Read bytes that `encode` made."""
 
 
 def parse(data: bytes) -> Any:
@@ -84,7 +81,8 @@ def _walk(value: Any, depth_left: int) -> None:
                     if not isinstance(step, str):
                         raise _Fault("is a key that is not text. Convert it with str().")
                     _walk(step, 0)
-                if not (type(item) is str and item.isascii()):  # most values are, and a call costs more than this
+                kind = type(item)  # most values are plain text or small numbers, and a call costs more than this
+                if not (item.isascii() if kind is str else kind is int and -(2**63) < item < 2**63):
                     _walk(item, depth_left - 1)
             except _Fault as fault:
                 fault.path.append(step)

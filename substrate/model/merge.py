@@ -4,9 +4,8 @@ Each field, and the deleted flag, is a register. It keeps the writes that no oth
 `correct` beats `observe` beats `unpin`, then the latest (recorded_at, origin, seq) wins; the rest are conflicts.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from substrate.model import jsontext
@@ -61,9 +60,9 @@ def assign(register: Register | None, write: Assignment, frontier: Mapping[str, 
     return Register(tuple(unseen), seen)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class State:
-    """A snapshot, with what it takes to merge more into it. `State()` is an entity that does not exist."""
+    """A snapshot, with what it takes to merge more into it. Never changed, though freezing it would slow each write."""
 
     version: int = 0
     updated_at: int = 0
@@ -71,21 +70,30 @@ class State:
     registers: Mapping[str, Register] = field(default_factory=dict)
     deletion: Register | None = None
     erased: bool = False
+    _fields: dict[str, Any] | None = field(default=None, compare=False, repr=False)
+    _encoded: bytes | None = field(default=None, compare=False, repr=False)
 
-    @cached_property
+    @property
     def fields(self) -> dict[str, Any]:
-        return {name: winner.value for name, each in self.registers.items() if (winner := each.survivors[0]).present}
+        if self._fields is None:
+            self._fields = {name: won.value for name, (kept, _) in self.registers.items() if (won := kept[0]).present}
+        return self._fields
 
-    @cached_property
+    @property
     def encoded_fields(self) -> bytes:
-        return jsontext.encode(self.fields)
+        if self._encoded is None:
+            self._encoded = jsontext.encode(self.fields)
+        return self._encoded
 
     @property
     def deleted(self) -> bool:
         return self.erased or (self.deletion is not None and self.deletion.winner.present)
 
     def is_pinned(self, name: str) -> bool:
-        return name in self.registers and self.registers[name].winner.rank == CORRECT
+        return name in self.registers and self.registers[name].survivors[0].rank == CORRECT
+
+
+ABSENT = State()  # an entity that does not exist
 
 
 def merge(state: State, header: Header, change: Change) -> tuple[State, list[str]]:
@@ -98,36 +106,49 @@ def merge(state: State, header: Header, change: Change) -> tuple[State, list[str
 def merge_all(state: State, observations: Iterable[tuple[Header, Change]]) -> State:
     version, updated_at, deletion, erased = state.version, state.updated_at, state.deletion, state.erased
     frontier, registers = dict(state.frontier), dict(state.registers)
+    # While one origin writes on without hearing from others, only its latest write of each field can matter.
+    latest: dict[str, tuple[Header, bool, Any]] = {}
+    last: Header | None = None
     for header, change in observations:
-        op, recorded_at, origin, seq, seen = header.op, header.recorded_at, header.origin, header.seq, header.frontier
+        op, origin, seq = header.op, header.origin, header.seq
+        if last and not (origin == last.origin and seq > last.seq and header.frontier == last.frontier):
+            _settle(registers, latest)
+        last = header
         version += 1 + (header.inherits.count if header.inherits else 0)
-        updated_at, frontier[origin] = max(updated_at, recorded_at), max(frontier.get(origin, 0), seq)
+        updated_at, frontier[origin] = max(updated_at, header.recorded_at), max(frontier.get(origin, 0), seq)
         if erased or op == "erase":  # it beats everything, earlier or later
-            registers, deletion, erased = {}, None, True
+            registers, latest, deletion, erased = {}, {}, None, True
             continue
-        rank = _RANKS.get(op, OBSERVE)
         for name, present, value in assignments(header, change):
-            write = Assignment(rank, recorded_at, origin, seq, present, value)
-            registers[name] = assign(registers.get(name), write, seen)
+            latest[name] = header, present, value
         if op in ("delete", "restore"):
-            deletion = assign(deletion, Assignment(rank, recorded_at, origin, seq, op == "delete"), seen)
+            write = Assignment(OBSERVE, header.recorded_at, origin, seq, op == "delete")
+            deletion = assign(deletion, write, header.frontier)
+    _settle(registers, latest)
     return State(version, updated_at, frontier, registers, deletion, erased)
 
 
-def assignments(header: Header, change: Change) -> Iterator[tuple[str, bool, Any]]:
+def _settle(registers: dict[str, Register], latest: dict[str, tuple[Header, bool, Any]]) -> None:
+    for name, (header, present, value) in latest.items():
+        rank = _RANKS.get(header.op, OBSERVE)
+        write = Assignment(rank, header.recorded_at, header.origin, header.seq, present, value)
+        registers[name] = assign(registers.get(name), write, header.frontier)
+    latest.clear()
+
+
+def assignments(header: Header, change: Change) -> list[tuple[str, bool, Any]]:
     """Each field that an observation writes: its name, whether it is set, and its value."""
     if not header.shadowed and "copied" not in change and "unset" not in change:
-        for name, value in change.get("fields", {}).items():
-            yield name, True, value
-        return
+        return [(name, True, value) for name, value in change["fields"].items()] if "fields" in change else []
     values = {**change.get("copied", {}), **change.get("fields", {})}
     unset = dict.fromkeys(change.get("unset", ()))
-    shadowed = set(header.shadowed)
+    shadowed, written = set(header.shadowed), []
     for name in values | unset:
         if name not in shadowed:
             # An unpin names its fields in `unset`, but writes their current values.
             present = name in values and (name not in unset or header.op == "unpin")
-            yield name, present, values[name] if present else None
+            written.append((name, present, values[name] if present else None))
+    return written
 
 
 def _differs(before: Register | None, after: Register) -> bool:

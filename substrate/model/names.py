@@ -8,6 +8,7 @@ MAX_TYPE = 64
 MAX_ID = 256
 
 _TYPE = re.compile(r"_?[a-z][a-z0-9_]*")
+_PLAIN_NAME = re.compile(r"[a-z][a-z0-9_]{0,63}/[A-Za-z0-9_-]{1,256}")  # most are, and need no further check
 _NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _OBSERVATION_ID = re.compile(r"([0-9a-f]{32})-([1-9][0-9]{0,17})")
 
@@ -21,6 +22,8 @@ def type_name(text: str) -> str:
 
 
 def entity_name(text: str) -> str:
+    if type(text) is str and _PLAIN_NAME.fullmatch(text):
+        return text
     if not isinstance(text, str) or "/" not in text:
         raise Invalid(f"{text!r:.80} is not an entity name. Write it as type/id, such as task/42.")
     kind, _, identifier = text.partition("/")

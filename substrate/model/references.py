@@ -7,10 +7,14 @@ from substrate.model import names
 from substrate.model.merge import State
 
 
+def may_refer(state: State) -> bool:
+    return b"$" in state.encoded_fields and b'"$ref"' in state.encoded_fields  # one byte is far quicker to look for
+
+
 def references(state: State) -> set[tuple[str, str]]:
     """Pairs of relation and target. The relation is the field's name. What is not a valid name is only data."""
     found: set[tuple[str, str]] = set()
-    if b'"$ref"' in state.encoded_fields:
+    if may_refer(state):
         for field, value in state.fields.items():
             for item in value if isinstance(value, list) else [value]:
                 if isinstance(item, dict) and item.keys() == {"$ref"}:

@@ -13,7 +13,10 @@ CONFLICT_MARK = jsontext.encode([_CONFLICTED])[1:]  # how a packed state ends if
 
 def pack(state: State) -> bytes:
     """All of the state but the winning values, which are stored beside it as `encoded_fields`."""
-    registers = {name: _pack(register) for name, register in state.registers.items()}
+    registers = {
+        name: (seen, kept[0][:5]) if len(kept) == 1 else _pack(Register(kept, seen))
+        for name, (kept, seen) in state.registers.items()
+    }
     deletion = state.deletion and _pack(state.deletion)
     packed = [state.version, state.updated_at, state.frontier, registers, deletion, state.erased]
     if len(state.frontier) > 1 and (conflicts := _conflicts(state)) and (not state.deleted or DELETED in conflicts):
@@ -52,7 +55,7 @@ def snapshot(entity: str, state: State) -> Snapshot:
             "version": state.version,
             "fields": state.fields,
             "provenance": {name: registers[name].winner.observation for name in state.fields},
-            "pinned": sorted(name for name in registers if state.is_pinned(name)),
+            "pinned": sorted(filter(state.is_pinned, registers)),
             "conflicts": _conflicts(state),
             "deleted": state.deleted,
             "updated_at": times.from_ms(state.updated_at),
@@ -78,9 +81,9 @@ def _lost(write: Assignment) -> LostWrite:
 
 def _pack(register: Register) -> list[Any]:
     survivors, seen = register
-    return [seen, survivors[0][:5]] if len(survivors) == 1 else [seen, survivors[0][:5], *map(tuple, survivors[1:])]
+    return [seen, survivors[0][:5], *map(tuple, survivors[1:])]
 
 
 def _unpack(packed: list[Any], value: Any) -> Register:
-    seen, winner, *losers = packed
-    return Register((Assignment._make([*winner, value]), *map(Assignment._make, losers)), seen)
+    winner = Assignment._make((*packed[1], value))
+    return Register((winner,) if len(packed) == 2 else (winner, *map(Assignment._make, packed[2:])), packed[0])

@@ -131,7 +131,8 @@ def locate(error: SubstrateError, index: int, count: int) -> SubstrateError:
 def _check_write(given: WriteLike, limits: StoreLimits) -> Write:
     write = Write.of(given)
     jsontext.check(write.fields, "fields", limits.depth)
-    jsontext.check(write.body, "body", limits.depth)
+    if write.body is not None:
+        jsontext.check(write.body, "body", limits.depth)
     if write.unset:
         jsontext.check(write.unset, "unset", limits.depth)
     if write.expect:

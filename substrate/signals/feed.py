@@ -25,7 +25,7 @@ class Feed:
         self._engine = engine
         self._loop = asyncio.get_running_loop()
         self._committed = asyncio.Event()
-        engine.on_append = self._committed.set
+        engine.writer.on_append = self._committed.set
         self._backlog = asyncio.Semaphore(_BACKLOG_READS)
         self._waiters: dict[asyncio.Future[None], Scope] = {}
         self._tail: asyncio.Task[None] | None = None

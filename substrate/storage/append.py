@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import NamedTuple
 
 from substrate.errors import HasForks, SubstrateError
@@ -35,6 +35,8 @@ from substrate.model.writes import ForkSource, Write, locate
 from substrate.storage import arrivals, erasure, history, links, log, snapshots
 from substrate.storage.database import Sql, chunks, marks, savepoint
 from substrate.storage.origins import Origin
+
+_NOTHING_TO_UNDO = nullcontext()
 
 
 class Append(NamedTuple):
@@ -82,6 +84,7 @@ class Batch:
         self._states = snapshots.load(sql, list(entities), recent)
         self._keys = _used_keys(sql, requests)
         self._pending: list[_Staged] = []
+        self._salts = _salts(sum([len(request.drafts) for request in requests]))
 
     def state(self, entity: str) -> State:
         """As the writes so far have left it."""
@@ -107,7 +110,9 @@ class Batch:
 
     def flush(self) -> None:
         """Insert what is staged, and what derives from it. The transaction's owner commits."""
-        pending, self._pending = self._pending, []
+        if not (pending := self._pending):
+            return
+        self._pending = []
         self.sql.insert("log", Entry._fields, [each.entry for each in pending])
         latest = {each.entry.entity: each for each in pending}
         current = [snapshots.row(entity, each.entry.position, each.after) for entity, each in latest.items()]
@@ -141,7 +146,7 @@ class Batch:
         elif write.op == "erase" and not cascaded:
             self._erase_forks(request, write)
         encoded = jsontext.encode(change) if "copied" in change else draft.change
-        payload = Payload(os.urandom(SALT_BYTES), encoded, draft.body, request.proof)
+        payload = Payload(next(self._salts), encoded, draft.body, request.proof)
         header = self._header(request.writer, write, payload, before, shadowed, inherits)
         after, changed = merge(before, header, change)
         admission.check_size(write.entity, before, after, self._limits)
@@ -262,14 +267,15 @@ class Batch:
             if not self.state(fork).erased:
                 self._append(request._replace(writer=writer, proof=None), draft, cascaded=True)
 
+    def _whole_or_nothing(self, request: Append) -> AbstractContextManager[None]:
+        writes_early = bool(request.then or request.arrivals)
+        for draft in request.drafts:
+            writes_early = writes_early or draft.write.op in ("fork", "erase")
+        # A lone write is refused before it changes anything.
+        return _NOTHING_TO_UNDO if len(request.drafts) == 1 and not writes_early else self._undoing(writes_early)
+
     @contextmanager
-    def _whole_or_nothing(self, request: Append) -> Iterator[None]:
-        writes_early = (
-            request.then or request.arrivals or any(draft.write.op in ("fork", "erase") for draft in request.drafts)
-        )
-        if len(request.drafts) == 1 and not writes_early:  # a lone write is refused before it changes anything
-            yield
-            return
+    def _undoing(self, writes_early: bool) -> Iterator[None]:
         with ExitStack() as undo:
             if writes_early:
                 self.flush()
@@ -280,6 +286,14 @@ class Batch:
             except SubstrateError:
                 self._position, self._chain, self._states, self._keys, self._pending = before
                 raise
+
+
+def _salts(expected: int) -> Iterator[bytes]:
+    """Drawn together, since each draw gives up the interpreter lock."""
+    while True:
+        drawn = os.urandom(SALT_BYTES * max(expected, 1))
+        for start in range(0, len(drawn), SALT_BYTES):
+            yield drawn[start : start + SALT_BYTES]
 
 
 def _policy_of(entity: str) -> str:

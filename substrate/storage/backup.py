@@ -20,8 +20,8 @@ from substrate.model.times import Time
 from substrate.model.writes import Write
 from substrate.storage import copying, log, origins, sqlite_schema
 from substrate.storage.append import Append, Batch
+from substrate.storage.clock import now_ms
 from substrate.storage.database import Database, Sql
-from substrate.storage.engine import now_ms
 from substrate.storage.sqlite import SqliteDatabase, Transaction
 
 _ANOTHER = "Nothing was restored. Use another backup."

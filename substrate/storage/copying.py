@@ -157,6 +157,7 @@ def _sum(table: Table, rows: list[Row]) -> int:
 class _Within:
     """One open transaction, seen as a database that can only be read."""
 
+    is_quick = False
     poll_seconds = 1.0
 
     def __init__(self, sql: Sql) -> None:

@@ -12,6 +12,7 @@ Row = tuple[Any, ...]
 T = TypeVar("T")
 
 PREFIX_LETTERS = 3
+LAST_CHARACTER = "\U0010ffff"
 _ROWS_A_STATEMENT = 64
 
 
@@ -68,6 +69,7 @@ class Lock(Protocol):
 class Database(Protocol):
     """Blocking, and safe to share between threads. Any failure of the storage is raised as `Unavailable`."""
 
+    is_quick: bool  # whether it is in this process, and its last commit took no more than a moment
     poll_seconds: float  # how often to look for other processes' commits
 
     def watch(self, wake: Callable[[], None]) -> None:
@@ -82,7 +84,7 @@ class Database(Protocol):
     def write(self, *, at_once: bool = False) -> AbstractContextManager[Sql]:
         """The only writer across all processes until the block ends, when it is committed and synced.
 
-        With `at_once`, it raises `WouldWait` on entry rather than wait for a lock, a network or a disk that is slow.
+        With `at_once`, it raises `WouldWait` on entry rather than wait for a lock or a network.
         """
 
     def try_lock(self, name: str) -> Lock | None:
@@ -116,6 +118,13 @@ class Corrupt(Unavailable):
     """The database could not read its own pages."""
 
 
+def undecodable(cause: ValueError) -> Corrupt:
+    """Arguments are checked before they get here, so a value that does not decode came from the database."""
+    error = Corrupt("A stored row cannot be decoded. Nothing was written. Run `substrate verify` to find the damage.")
+    error.__cause__ = cause
+    return error
+
+
 class WouldWait(Exception):
     """This cannot be done at once, and nothing of it has happened. Do it on a thread."""
 
@@ -138,6 +147,8 @@ def insert_statements(
     table: str, columns: Sequence[str], rows: Sequence[Row], replace_on: Sequence[str]
 ) -> list[tuple[str, Row]]:
     """Many rows a statement: each costs a round trip, or gives up the interpreter lock and must win it back."""
+    if not rows:
+        return []
     if len(rows) == 1:
         return [(insert_statement(table, tuple(columns), 1, tuple(replace_on)), rows[0])]
     return [
@@ -155,7 +166,6 @@ def insert_statement(table: str, columns: tuple[str, ...], rows: int, replace_on
     return statement
 
 
-def chunks(items: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
+def chunks(items: Sequence[T], size: int = 500) -> list[Sequence[T]]:
     """Pieces small enough to be one statement's parameters."""
-    for start in range(0, len(items), size):
-        yield items[start : start + size]
+    return [items] if 0 < len(items) <= size else [items[at : at + size] for at in range(0, len(items), size)]

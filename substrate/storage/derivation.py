@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from substrate.model.entries import pack_changed
 from substrate.model.header import read_change, read_header
 from substrate.model.limits import MAX_POSITION
-from substrate.model.merge import Register, State, merge
+from substrate.model.merge import ABSENT, Register, State, merge
 from substrate.model.references import references
 from substrate.storage import erasure, links, log, snapshots
 from substrate.storage.database import Row, Sql, insert_statement
@@ -37,7 +37,7 @@ def next_entities(sql: Sql, after: str) -> list[str]:
 
 
 def differences(sql: Sql, entity: str) -> Iterator[Difference]:
-    state, position, kept = State(), 0, 0
+    state, position, kept = ABSENT, 0, 0
     erased = bool(erasure.erased(sql, [entity]))
     explicit: dict[tuple[str, str], Register] = {}
     for entry in log.of_entity(sql, entity):

@@ -12,7 +12,7 @@ from substrate.model import states
 from substrate.model.entries import Entry
 from substrate.model.header import Header, Inherited, read_change, read_header
 from substrate.model.limits import MAX_PAGE, MAX_POSITION
-from substrate.model.merge import State, merge_all
+from substrate.model.merge import ABSENT, State, merge_all
 from substrate.model.records import Snapshot
 from substrate.storage import log, snapshots
 from substrate.storage.database import Sql
@@ -75,7 +75,7 @@ def past(
         return place.entity, snapshots.at_version(sql, place.entity, place.version)
     read = ((read_header(each.header), each.change) for each in log.of_entity(sql, place.entity, 0, place.version))
     inherited = ((header, read_change(change)) for header, change in read if _is_within(header, place.within))
-    return place.entity, merge_all(State(), inherited)
+    return place.entity, merge_all(ABSENT, inherited)
 
 
 def locate(sql: Sql, entity: str, version: int) -> Place | None:

@@ -8,7 +8,7 @@ from substrate.model.header import Change, Header
 from substrate.model.limits import MAX_PAGE
 from substrate.model.merge import OBSERVE, Assignment, Register, State, assign
 from substrate.model.records import Link, Page
-from substrate.model.references import references
+from substrate.model.references import may_refer, references
 from substrate.storage import history
 from substrate.storage.database import Row, Sql
 
@@ -39,6 +39,8 @@ def record(sql: Sql, header: Header, change: Change) -> None:
 
 
 def follow_references(sql: Sql, entity: str, before: State, after: State) -> None:
+    if not (may_refer(before) or may_refer(after)):
+        return
     old, new = references(before), references(after)
     for relation, target in old - new:
         statement = "DELETE FROM links WHERE source = ? AND target = ? AND relation = ? AND automatic = 1"

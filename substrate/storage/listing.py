@@ -10,10 +10,9 @@ from substrate.model.limits import MAX_POSITION, PAGE_BYTES
 from substrate.model.paging import Sees
 from substrate.model.query import UPDATED, Query, SortKey
 from substrate.model.records import Page, Snapshot
-from substrate.storage.database import Sql, chunks, marks
+from substrate.storage.database import LAST_CHARACTER, Sql, chunks, marks
 
 _SCAN_ROWS = 128
-_LAST_CHARACTER = "\U0010ffff"
 
 
 def page(sql: Sql, query: Query, limit: int, sees: Sees = None) -> Page[Snapshot]:
@@ -80,7 +79,7 @@ def _narrowing(sql: Sql, query: Query, by_update: bool) -> tuple[list[str], list
         parameters.append(query.type)
     elif query.prefix:
         conditions.append("entity <= ?")
-        parameters.append(query.prefix + _LAST_CHARACTER * 256)
+        parameters.append(query.prefix + LAST_CHARACTER * 256)
     for condition in query.conditions:
         if needles := condition.needles():
             conditions.append(f"({' OR '.join([sql.contains('fields')] * len(needles))})")

@@ -79,6 +79,23 @@ def of_entity(sql: Sql, entity: str, after: int = 0, through: int = MAX_POSITION
         after = entries[-1].version
 
 
+def version_through(sql: Sql, entity: str, position: int) -> int:
+    """A version that parts the entity's own entries up to a position from those after it.
+
+    Versions rise with positions, so searching them spares each write an index. Most readers are near the end.
+    """
+    statement = "SELECT version, position FROM log WHERE entity = ? AND version <= ? ORDER BY version DESC LIMIT 1"
+    low, high, stride = 0, MAX_POSITION if position else 0, 1
+    while low < high:
+        probe = max(high - stride // 8, (low + high + 1) // 2)
+        if (row := sql.one(statement, entity, probe)) and row[1] > position:
+            high = row[0] - 1
+        else:
+            low = probe
+        stride *= 4
+    return low
+
+
 def by_id(sql: Sql, observation: str) -> Entry | None:
     # One that was written here has its position in its id.
     _, seq = names.split_observation_id(observation)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from substrate.model import entries, jsontext
-from substrate.model.header import read_change
 from substrate.model.limits import MAX_PAGE, PAGE_BYTES
 from substrate.model.records import Content, Observation, Page, page_of
 from substrate.storage import history, log
@@ -81,6 +80,6 @@ def contents(sql: Sql, stretch: Stretch, room: int) -> tuple[list[Content], int]
             [(change, body)] = sql.all("SELECT change, body FROM log WHERE entity = ? AND version = ?", entity, version)
         room -= size
         origin, kind = foreign_id and foreign_id.partition("-")[0], jsontext.decode(header).get("kind")
-        fields = entries.written_fields(read_change(change))
+        fields = entries.written_fields(jsontext.decode(change)) if change else {}
         items.append(Content(version + shift, entity, origin, kind, fields, body and jsontext.decode(body)))
     return items, room

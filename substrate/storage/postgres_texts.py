@@ -5,9 +5,8 @@ PostgreSQL's own text search would rank in another order, and refuses a large do
 
 from collections.abc import Sequence
 
-from substrate.storage.database import PREFIX_LETTERS, Sql
+from substrate.storage.database import LAST_CHARACTER, PREFIX_LETTERS, Sql
 
-_LAST_CHARACTER = "\U0010ffff"
 _ADD = """
     WITH added AS (INSERT INTO search_documents (entity, type, length) VALUES (?, ?, ?) RETURNING id)
     INSERT INTO search_words (word, document, uses)
@@ -48,5 +47,5 @@ class PostgresTexts:
     def matching(self, words: Sequence[str], type: str | None, *, ranked: bool, skip: int, limit: int) -> list[str]:
         hits = " UNION ALL ".join(f"{_HITS.format(term=term)} GROUP BY document" for term in range(len(words)))
         statement = _MATCHING.format(hits=hits, totals=_TOTALS if ranked else "", score=_SCORE if ranked else "")
-        ranges = [end for word in words for end in (word, word + _LAST_CHARACTER * (len(word) >= PREFIX_LETTERS))]
+        ranges = [end for word in words for end in (word, word + LAST_CHARACTER * (len(word) >= PREFIX_LETTERS))]
         return [entity for (entity,) in self._sql.all(statement, *ranges, type, len(words), limit, skip)]

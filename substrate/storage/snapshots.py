@@ -5,7 +5,7 @@ from typing import Any
 
 from substrate.model import jsontext, names, states
 from substrate.model.header import read_change, read_header
-from substrate.model.merge import State, merge_all
+from substrate.model.merge import ABSENT, State, merge_all
 from substrate.storage.database import Row, Sql, chunks, marks
 
 KEPT_EVERY = 64
@@ -36,8 +36,8 @@ class Recent:
 
 
 def load(sql: Sql, entities: Sequence[str], recent: Recent | None = None) -> dict[str, State]:
-    """The current state of each; `State()` for one that does not exist."""
-    found, unpack = dict.fromkeys(entities, State()), recent.unpack if recent else states.unpack
+    """The current state of each; `ABSENT` for one that does not exist."""
+    found, unpack = dict.fromkeys(entities, ABSENT), recent.unpack if recent else states.unpack
     for some in chunks(entities):
         statement = f"SELECT entity, fields, state FROM snapshots WHERE entity IN ({marks(len(some))})"
         for entity, fields, state in sql.all(statement, *some):
@@ -58,7 +58,7 @@ def at_version(sql: Sql, entity: str, version: int) -> State:
         entity,
         version,
     )
-    state = states.unpack(*kept) if kept else State()
+    state = states.unpack(*kept) if kept else ABSENT
     while state.version < version and (later := sql.all(_NEXT, entity, state.version, version, KEPT_EVERY)):
         state = merge_all(state, [(read_header(header), read_change(change)) for header, change in later])
     return state

@@ -21,10 +21,10 @@ from substrate.storage.sqlite_texts import SqliteTexts
 LOCK_SECONDS = 60.0
 SCRUB_WAIT_SECONDS = 10.0
 _PAGE_BYTES = 8192  # agents' rows run to a few KB, and waste much of a smaller page
-_WAL_PAGES = 1000  # checkpoint past this
+_WAL_PAGES = 1800  # checkpoint past this; it is just under the size to which the file is cut back
 _WAL_LIMIT_BYTES = 32 * 2**20  # wait for readers past this, so that overlapping ones cannot let it grow for ever
 _READER_WAIT_SECONDS = 0.25
-_QUICK_SECONDS = 0.002  # after a slower commit, the next one does not count as "at once"
+_QUICK_SECONDS = 0.002
 _GLANCE_ROWS = 160
 _FAULTS = (sqlite3.Error, OSError)
 _REFUSED = "refused a write", "Nothing was written. Check the disk's space, then try again."
@@ -71,6 +71,7 @@ class _Glance(Transaction):
 
 
 class SqliteDatabase:
+    is_quick = False
     poll_seconds = 0.025
 
     def __init__(self, path: str) -> None:
@@ -78,7 +79,7 @@ class SqliteDatabase:
         self._readers: list[sqlite3.Connection] = []
         self._writing = threading.Lock()
         self._wal_path, self._wal_limit = f"{self._path}-wal", _WAL_LIMIT_BYTES
-        self._patience, self._is_quick = LOCK_SECONDS, False
+        self._patience, self._wal_is_due = LOCK_SECONDS, False
         with self._failing_as("cannot be opened", "Check that its folder exists and that you may write there."):
             current = self._peek_format() == len(sqlite_schema.MIGRATIONS)
             self._lock = filelock.FileLock(f"{self._path}-lock")
@@ -117,7 +118,7 @@ class SqliteDatabase:
                 yield sql
                 words, started = _IN_DOUBT, time.monotonic()
                 connection.commit()
-                self._is_quick = time.monotonic() - started < _QUICK_SECONDS
+                self.is_quick = time.monotonic() - started < _QUICK_SECONDS
             except _FAULTS as error:
                 raise self._failure(error, *words) from error
             finally:
@@ -202,7 +203,7 @@ class SqliteDatabase:
         return connection
 
     def _take_locks(self, at_once: bool) -> None:
-        if (at_once and not self._is_quick) or not self._writing.acquire(not at_once):
+        if (at_once and self._wal_is_due) or not self._writing.acquire(not at_once):
             raise WouldWait
         try:
             if at_once and not self._lock.try_acquire():
@@ -253,9 +254,8 @@ class SqliteDatabase:
             size = os.stat(self._wal_path).st_size
             if size < _WAL_LIMIT_BYTES:
                 self._wal_limit = _WAL_LIMIT_BYTES
-            elif size > self._wal_limit and at_once:
-                self._is_quick = False  # left to the next write, which may then wait
-            elif size > self._wal_limit:
+            self._wal_is_due = at_once and size > self._wal_limit  # then left to the next write, which may wait
+            if size > self._wal_limit and not at_once:
                 # If an outside reader never lets go, wait for it once in a while rather than at every commit.
                 self._wal_limit = size + _WAL_LIMIT_BYTES // 4
                 self._empty_wal(_READER_WAIT_SECONDS)

@@ -18,7 +18,6 @@ _FORMAT_1 = [
         seal BLOB, header BLOB NOT NULL, salt BLOB, change BLOB, proof BLOB, body BLOB
     ) STRICT""",
     "CREATE UNIQUE INDEX log_by_version ON log (entity, version)",
-    "CREATE INDEX log_by_entity ON log (entity, position)",
     "CREATE INDEX log_by_type ON log (type, position)",
     "CREATE INDEX log_by_target ON log (target, position) WHERE target IS NOT NULL",
     "CREATE INDEX log_by_target_type ON log (target_type, position) WHERE target_type IS NOT NULL",

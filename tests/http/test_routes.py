@@ -74,7 +74,7 @@ async def test_unknown_paths_and_methods_are_problems(http):
     assert "/openapi.json" in refused(await http.get("/v1/nothing"), 404, "unknown_route")
     response = await http.post("/v1/cursors/a")
     refused(response, 405, "method_not_allowed")
-    assert response.headers["allow"] == "GET, HEAD, PUT"
+    assert response.headers["allow"] == "DELETE, GET, HEAD, PUT"
     assert (await http.head("/healthz")).status_code == 200
     assert (await http.head("/v1/events/stream")).status_code == 405
 

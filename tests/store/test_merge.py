@@ -5,7 +5,7 @@ import pytest
 
 from substrate.model import states
 from substrate.model.header import Header
-from substrate.model.merge import State, merge
+from substrate.model.merge import State, merge, merge_all
 
 RANK = {"unpin": 0, "observe": 1, "correct": 2}
 
@@ -75,8 +75,10 @@ def test_any_order_of_arrival_gives_the_one_snapshot_that_the_rule_describes(see
         expected = states.snapshot("t/1", state)
         for name, register in state.registers.items():
             assert [write.observation for write in register.survivors] == survivors(observations, name)
+        assert states.pack(merge_all(State(), observations)) == states.pack(state)
         for _ in range(8):
             chance.shuffle(observations)
             assert states.snapshot("t/1", fold(observations)) == expected
+            assert states.pack(merge_all(State(), observations)) == states.pack(fold(observations))
         conflicts += len(expected.conflicts)
     assert conflicts > 10

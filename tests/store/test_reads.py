@@ -1,4 +1,5 @@
 import asyncio
+import random
 from datetime import timedelta
 
 import pytest
@@ -240,3 +241,16 @@ async def test_contents_say_what_the_history_says_through_forks_large_bodies_and
     assert [each.body for each in await everything(store.contents, entity="doc/a")] == bodies
     with pytest.raises(NotFound):
         await store.contents("doc/none")
+
+
+async def test_an_entitys_events_start_exactly_after_any_position(local):
+    chance = random.Random(0)
+    await local.write_all([{"entity": chance.choice(["n/a", "n/b"])} for _ in range(100)])
+    await local.fork("n/fork", "n/a")
+    await local.write_all([{"entity": chance.choice(["n/a", "n/b", "n/fork", "n/fork"])} for _ in range(100)])
+    events = (await local.events(limit=1000)).items
+
+    for entity in "n/a", "n/fork", "n/none":
+        for after in range(len(events) + 1):
+            wanted = [each.position for each in events[after:] if each.entity == entity][:2]
+            assert [each.position for each in (await local.events(after=after, entity=entity, limit=2)).items] == wanted

@@ -4,7 +4,7 @@ import resource
 import sqlite3
 import sys
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import httpx
@@ -77,7 +77,7 @@ async def test_waiting_writes_share_a_commit_that_is_synced(local, database):
 async def committer(store, **write):
     """The thread that commits a write."""
     threads = []
-    store.engine.on_commit = lambda *_: threads.append(threading.current_thread())
+    store.engine.groups.on_commit = lambda *_: threads.append(threading.current_thread())
     await store.write({"entity": "t/1", **write})
     return threads[-1]
 
@@ -104,11 +104,27 @@ async def test_the_loop_never_waits_for_a_lock(local, database, monkeypatch, hol
         if holder != "substrate":
             held.execute("BEGIN IMMEDIATE")
         writes = [asyncio.create_task(local.observe("t/1", {"n": 1}))]
-        await until(lambda: local.engine._handed_over)
+        await until(lambda: local.engine.writer.handed_over)
         writes.append(asyncio.create_task(local.observe("t/1", {"n": 2})))
         assert (await local.get("t/1")).version == 1
 
     assert [receipt.version for receipt in await asyncio.gather(*writes)] == [2, 3]
+
+
+async def test_a_saved_write_is_answered_although_the_next_has_to_wait(local, database):
+    """Under load, a group's receipts are held until the next group is staged."""
+    entered, go_on = threading.Event(), threading.Event()
+    first = asyncio.create_task(local.engine.write(lambda sql: entered.set() or go_on.wait(60)))
+    await until(entered.is_set)
+    second = asyncio.create_task(local.observe("t/1"))
+    await until(lambda: local.engine.writer.handed_over == 2)
+    with ExitStack() as held:
+        local.engine.groups.on_commit = lambda *_: first.done() or held.push(filelock.try_lock(f"{database}-lock"))
+        go_on.set()
+        assert await first
+        local.engine.groups.on_commit = None
+        assert not second.done()
+    assert (await second).position == 1
 
 
 async def test_a_look_that_turns_out_long_leaves_the_loop(local):
