@@ -1,6 +1,7 @@
 """The store as one caller may use it. Every surface goes through here, so grants are enforced in one place.
 
-A method of `Store` that this class does not define is refused, so a new one is the operator's until it is added.
+An abstract method of `Store` that this class does not define is refused, so a new one is the operator's until it is
+added. The others only call abstract ones.
 """
 
 from __future__ import annotations

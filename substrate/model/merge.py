@@ -106,12 +106,12 @@ def merge(state: State, header: Header, change: Change) -> tuple[State, list[str
 def merge_all(state: State, observations: Iterable[tuple[Header, Change]]) -> State:
     version, updated_at, deletion, erased = state.version, state.updated_at, state.deletion, state.erased
     frontier, registers = dict(state.frontier), dict(state.registers)
-    # While one origin writes on without hearing from others, only its latest write of each field can matter.
+    # While one origin writes on and has heard from no other, only its latest write of each field can matter.
     latest: dict[str, tuple[Header, bool, Any]] = {}
     last: Header | None = None
     for header, change in observations:
         op, origin, seq = header.op, header.origin, header.seq
-        if last and not (origin == last.origin and seq > last.seq and header.frontier == last.frontier):
+        if last and not (origin == last.origin and seq > last.seq and not (header.frontier or last.frontier)):
             _settle(registers, latest)
         last = header
         version += 1 + (header.inherits.count if header.inherits else 0)

@@ -33,7 +33,7 @@ from substrate.model.records import Receipt, Writer, trusted
 from substrate.model.replicas import Arrival
 from substrate.model.writes import ForkSource, Write, locate
 from substrate.storage import arrivals, erasure, history, links, log, snapshots
-from substrate.storage.database import Sql, chunks, marks, savepoint
+from substrate.storage.database import Sql, WouldWait, chunks, marks, savepoint
 from substrate.storage.origins import Origin
 
 _NOTHING_TO_UNDO = nullcontext()
@@ -73,8 +73,10 @@ class Batch:
         now_ms: int,
         requests: Sequence[Append],
         recent: snapshots.Recent | None = None,
+        *,
+        at_once: bool = False,
     ) -> None:
-        self._recent = recent
+        self._recent, self._at_once = recent, at_once
         self.sql, self.now_ms, self._origin, self._limits = sql, now_ms, origin, limits
         last = sql.one("SELECT position, chain FROM log ORDER BY position DESC LIMIT 1")
         self._position, self._chain = last or (0, CHAIN_START)
@@ -152,6 +154,8 @@ class Batch:
         admission.check_size(write.entity, before, after, self._limits)
         schema = self.state(_policy_of(write.entity)).fields.get("schema")
         if schema is not None and write.op in ("observe", "correct", "fork"):
+            if self._at_once:  # a schema can take any time
+                raise WouldWait
             schemas.check_fields(write.entity, schema, after.fields)
 
         header_bytes = header.encode()

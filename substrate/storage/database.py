@@ -78,13 +78,13 @@ class Database(Protocol):
     def read(self, *, at_once: bool = False) -> AbstractContextManager[Sql]:
         """One consistent view. Keep it short, since it holds back the database's own clean-up.
 
-        With `at_once`, it raises `WouldWait` rather than use a network or go through more than a few rows.
+        With `at_once`, it raises `WouldWait` rather than use a network or read more than a few small rows.
         """
 
     def write(self, *, at_once: bool = False) -> AbstractContextManager[Sql]:
         """The only writer across all processes until the block ends, when it is committed and synced.
 
-        With `at_once`, it raises `WouldWait` on entry rather than wait for a lock or a network.
+        With `at_once`, it raises `WouldWait` rather than wait for a lock or a network, or read much.
         """
 
     def try_lock(self, name: str) -> Lock | None:
@@ -126,7 +126,7 @@ def undecodable(cause: ValueError) -> Corrupt:
 
 
 class WouldWait(Exception):
-    """This cannot be done at once, and nothing of it has happened. Do it on a thread."""
+    """This cannot be finished at once. Its transaction is undone: start again where waiting is allowed."""
 
 
 @contextmanager

@@ -40,7 +40,10 @@ class Engine:
         return await self._loop.run_in_executor(self._readers, self._read, work)
 
     async def peek(self, work: Callable[[Sql], T]) -> T:
-        """Like `read`, for a few look-ups by key. In a local file those take less time than changing threads does."""
+        """Like `read`, for a few look-ups by key. In a local file those take less time than changing threads does.
+
+        If they turn out to be more, `work` is run again from its start.
+        """
         await asyncio.sleep(0)  # a caller that loops must still let others run
         self._check_open()
         try:

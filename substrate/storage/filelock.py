@@ -50,6 +50,7 @@ class FileLock:
         return True
 
     def release(self) -> None:
+        """Harmless if it is not held."""
         fcntl.flock(self._descriptor, fcntl.LOCK_UN)
 
     def close(self) -> None:

@@ -15,11 +15,11 @@ from substrate.storage.origins import Origin
 
 Work = Append | Callable[[Sql], Any]
 
-_SMALL_WRITES, _SMALL_BYTES = 64, 256 * 2**10
+_SMALL_WRITES, _SMALL_BYTES = 64, 128 * 2**10
 
 
 def is_small(works: Sequence[Work]) -> bool:
-    """Whether these take a few milliseconds at most, apart from the disk."""
+    """Whether these look quick. What they turn out to read, or a schema, can still say otherwise."""
     writes = size = 0
     for work in works:
         if not isinstance(work, Append) or work.arrivals:
@@ -59,7 +59,7 @@ class Groups:
         return outcomes
 
     def commit_at_once(self, works: Sequence[Work], staged: Callable[[], None] | None = None) -> list[Any] | None:
-        """None, with nothing done, unless they are small and the lock is free. `staged` is called before the I/O."""
+        """None, with nothing done, unless they are quick and the lock is free. `staged` is called before the I/O."""
         try:
             return self._commit(works, True, staged) if is_small(works) else None
         except (WouldWait, _Mixed):
@@ -73,10 +73,10 @@ class Groups:
             self._database.scrub()
 
     def _commit(self, works: Sequence[Work], at_once: bool, staged: Callable[[], None] | None) -> list[Any]:
-        started = time.monotonic()
+        started, transaction = time.monotonic(), self._database.write(at_once=at_once)
         try:
-            with self._database.write(at_once=at_once) as sql:
-                outcomes = self._apply(sql, works, staged)
+            with transaction as sql:
+                outcomes = self._apply(sql, works, at_once, staged)
         except WouldWait:
             raise
         except Exception as error:
@@ -86,14 +86,17 @@ class Groups:
                 outcomes = [undecodable(error) if isinstance(error, ValueError) else error]
             else:
                 raise _Mixed from None
+        except BaseException as interrupt:  # it can come just as the block begins or ends, and leave the locks held
+            transaction.__exit__(type(interrupt), interrupt, None)
+            raise
         if self.on_commit:
             self.on_commit(_new_observations(works, outcomes), time.monotonic() - started)
         return outcomes
 
-    def _apply(self, sql: Sql, works: Sequence[Work], staged: Callable[[], None] | None) -> list[Any]:
+    def _apply(self, sql: Sql, works: Sequence[Work], at_once: bool, staged: Callable[[], None] | None) -> list[Any]:
         outcomes: list[Any] = []
         if appends := [work for work in works if isinstance(work, Append)]:
-            batch = Batch(sql, self._origin, self._limits, now_ms(), appends, self._recent)
+            batch = Batch(sql, self._origin, self._limits, now_ms(), appends, self._recent, at_once=at_once)
             outcomes = [_outcome(batch.append, request) for request in appends]
             if staged:
                 staged()

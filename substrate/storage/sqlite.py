@@ -25,7 +25,7 @@ _WAL_PAGES = 1800  # checkpoint past this; it is just under the size to which th
 _WAL_LIMIT_BYTES = 32 * 2**20  # wait for readers past this, so that overlapping ones cannot let it grow for ever
 _READER_WAIT_SECONDS = 0.25
 _QUICK_SECONDS = 0.002
-_GLANCE_ROWS = 160
+_GLANCE_ROWS, _GLANCE_BYTES = 160, 128 * 2**10
 _FAULTS = (sqlite3.Error, OSError)
 _REFUSED = "refused a write", "Nothing was written. Check the disk's space, then try again."
 _IN_DOUBT = (
@@ -58,13 +58,16 @@ class Transaction(Sql):
 
 
 class _Glance(Transaction):
-    _rows_left = _GLANCE_ROWS
+    """Gives up once it has read more than can be dealt with in a moment."""
+
+    _rows_left, _bytes_left = _GLANCE_ROWS, _GLANCE_BYTES
 
     def all(self, statement: str, *parameters: Any) -> list[Row]:
         cursor = self._execute(statement, parameters)
         rows = cursor.fetchmany(self._rows_left)
         self._rows_left -= len(rows) + 1
-        if self._rows_left <= 0:
+        self._bytes_left -= sum([len(cell) for row in rows for cell in row if type(cell) is bytes])
+        if self._rows_left <= 0 or self._bytes_left <= 0:
             cursor.close()
             raise WouldWait
         return rows
@@ -79,7 +82,7 @@ class SqliteDatabase:
         self._readers: list[sqlite3.Connection] = []
         self._writing = threading.Lock()
         self._wal_path, self._wal_limit = f"{self._path}-wal", _WAL_LIMIT_BYTES
-        self._patience, self._wal_is_due = LOCK_SECONDS, False
+        self._patience = LOCK_SECONDS
         with self._failing_as("cannot be opened", "Check that its folder exists and that you may write there."):
             current = self._peek_format() == len(sqlite_schema.MIGRATIONS)
             self._lock = filelock.FileLock(f"{self._path}-lock")
@@ -109,25 +112,27 @@ class SqliteDatabase:
     @contextmanager
     def write(self, *, at_once: bool = False, sealed_too: bool = False) -> Iterator[Sql]:
         connection, words = self._writer, _REFUSED
-        self._take_locks(at_once)
-        try:
+        if at_once and (self._writing.locked() or self._wal_bytes() > _WAL_LIMIT_BYTES):
+            raise WouldWait
+        with self._writing:
             try:
-                self._begin(at_once)
-                sql = Transaction(connection)
-                self._check_writable(sql, sealed_too)
-                yield sql
-                words, started = _IN_DOUBT, time.monotonic()
-                connection.commit()
-                self.is_quick = time.monotonic() - started < _QUICK_SECONDS
+                try:
+                    self._begin(at_once)
+                    sql, changes = (_Glance if at_once else Transaction)(connection), connection.total_changes
+                    self._check_writable(sealed_too)
+                    yield sql
+                    words, started = _IN_DOUBT, time.monotonic()
+                    connection.commit()
+                    if connection.total_changes != changes:  # or nothing was synced
+                        self.is_quick = time.monotonic() - started < _QUICK_SECONDS
+                finally:
+                    self._roll_back()
+                if not at_once:
+                    self._bound_wal()
             except _FAULTS as error:
                 raise self._failure(error, *words) from error
             finally:
-                if connection.in_transaction:
-                    with suppress(sqlite3.Error):
-                        connection.rollback()
-            self._bound_wal(at_once)
-        finally:
-            self._release_locks()
+                self._lock.release()
 
     def watch(self, wake: Callable[[], None]) -> None:
         """SQLite cannot tell, so it is polled often."""
@@ -141,7 +146,7 @@ class SqliteDatabase:
         # the file anew removes them all.
         execute = self._writer.execute
         remedy = "Free disk space, close other programs that read the file, then erase the entity again."
-        with self._exclusive(), self._failing_as("may still hold erased bytes", remedy):
+        with self._failing_as("may still hold erased bytes", remedy), self._exclusive():
             self._be_patient(LOCK_SECONDS)
             execute("INSERT INTO search_words (search_words) VALUES ('optimize')")
             execute("PRAGMA temp_store = FILE")  # or the whole copy would be held in memory
@@ -202,33 +207,30 @@ class SqliteDatabase:
             connection.execute(f"PRAGMA {setting}")
         return connection
 
-    def _take_locks(self, at_once: bool) -> None:
-        if (at_once and self._wal_is_due) or not self._writing.acquire(not at_once):
-            raise WouldWait
-        try:
-            if at_once and not self._lock.try_acquire():
-                raise WouldWait
-            if not at_once and not self._lock.acquire(LOCK_SECONDS):
-                raise lock_held(self._path, LOCK_SECONDS, "Look for a stopped or stuck process")
-        except BaseException:
-            self._writing.release()
-            raise
-
-    def _release_locks(self) -> None:
-        try:
-            self._lock.release()
-        finally:
-            self._writing.release()
-
     @contextmanager
     def _exclusive(self) -> Iterator[None]:
-        self._take_locks(at_once=False)
-        try:
-            yield
-        finally:
-            self._release_locks()
+        with self._writing:
+            try:
+                self._wait_for_lock()
+                yield
+            finally:
+                self._lock.release()
+
+    def _wait_for_lock(self) -> None:
+        if not self._lock.acquire(LOCK_SECONDS):
+            raise lock_held(self._path, LOCK_SECONDS, "Look for a stopped or stuck process")
+
+    def _roll_back(self) -> None:
+        if self._writer.in_transaction:
+            with suppress(sqlite3.Error):
+                self._writer.rollback()
 
     def _begin(self, at_once: bool) -> None:
+        self._roll_back()  # an interrupt may have cut the last one's clean-up short
+        if not at_once:
+            self._wait_for_lock()
+        elif not self._lock.try_acquire():
+            raise WouldWait
         self._be_patient(0 if at_once else LOCK_SECONDS)
         try:
             self._writer.execute("BEGIN IMMEDIATE")
@@ -237,8 +239,9 @@ class SqliteDatabase:
                 raise WouldWait from None
             raise
 
-    def _check_writable(self, sql: Sql, sealed_too: bool) -> None:
+    def _check_writable(self, sealed_too: bool) -> None:
         """Another process may have migrated or moved the store since it was opened."""
+        sql = Transaction(self._writer)
         [(version,)] = sql.all("PRAGMA user_version")
         sqlite_schema.refuse_newer(version, self._path)
         if not sealed_too and (seal := sqlite_schema.seal(sql)):
@@ -249,15 +252,19 @@ class SqliteDatabase:
             self._writer.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
             self._patience = seconds
 
-    def _bound_wal(self, at_once: bool) -> None:
-        with suppress(*_FAULTS):  # the commit has happened, so nothing here may report a failure
-            size = os.stat(self._wal_path).st_size
-            if size < _WAL_LIMIT_BYTES:
-                self._wal_limit = _WAL_LIMIT_BYTES
-            self._wal_is_due = at_once and size > self._wal_limit  # then left to the next write, which may wait
-            if size > self._wal_limit and not at_once:
-                # If an outside reader never lets go, wait for it once in a while rather than at every commit.
-                self._wal_limit = size + _WAL_LIMIT_BYTES // 4
+    def _wal_bytes(self) -> int:
+        try:
+            return os.stat(self._wal_path).st_size
+        except OSError:
+            return 0
+
+    def _bound_wal(self) -> None:
+        if (size := self._wal_bytes()) < _WAL_LIMIT_BYTES:
+            self._wal_limit = _WAL_LIMIT_BYTES
+        elif size > self._wal_limit:
+            # If an outside reader never lets go, wait for it once in a while rather than at every commit.
+            self._wal_limit = size + _WAL_LIMIT_BYTES // 4
+            with suppress(sqlite3.Error):  # the commit has happened, so nothing here may report a failure
                 self._empty_wal(_READER_WAIT_SECONDS)
 
     def _empty_wal(self, seconds: float) -> bool:

@@ -11,12 +11,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from substrate.errors import SubstrateError
+from substrate.errors import SubstrateError, Unavailable
 from substrate.storage.append import Append
 from substrate.storage.database import Database
 from substrate.storage.groups import Groups, Work
 
 _GROUP_REQUESTS = 256
+_INTERRUPTED = (
+    "The commit was interrupted. The write may or may not be saved. Send it again with the same idempotency key, or "
+    "read the entity first."
+)
 
 
 class _Job(NamedTuple):
@@ -57,10 +61,16 @@ class Writer:
         self._thread.join()
 
     def _commit_arrived(self) -> None:
-        group, self._arrived = self._arrived, []
-        if group and (outcomes := self._groups.commit_at_once([job.work for job in group])):
-            self._answer(group, outcomes)
-        else:
+        group, outcomes = self._arrived, None
+        try:
+            self._arrived = []
+            if group and (outcomes := self._groups.commit_at_once([job.work for job in group])):
+                self._answer(group, outcomes)
+        except BaseException:  # a signal's handler has raised, and the loop may yet go on
+            self._arrived = []
+            self._answer(group, outcomes or [Unavailable(_INTERRUPTED) for _ in group])
+            raise
+        if not outcomes:
             self._hand_over(group)
 
     def _hand_over(self, jobs: list[_Job]) -> None:
@@ -76,7 +86,7 @@ class Writer:
         appended = False
         for (work, done), outcome in zip(group, outcomes, strict=True):
             appended = appended or isinstance(work, Append)
-            if not done.cancelled():
+            if not done.done():
                 done.set_exception(outcome) if isinstance(outcome, Exception) else done.set_result(outcome)
         if appended:
             self.on_append()

@@ -5,7 +5,9 @@ import sqlite3
 import sys
 import threading
 from contextlib import ExitStack, closing
+from itertools import count
 from pathlib import Path
+from traceback import walk_stack
 
 import httpx
 import pytest
@@ -91,9 +93,53 @@ async def test_only_a_small_write_to_a_quick_disk_is_committed_on_the_loop(local
     assert await committer(local, entity="t/2") is here
     assert await committer(local, entity="t/2", op="erase") is not here
 
+    await local.observe("t/wide", {"text": "x" * 200_000})
+    assert await committer(local, entity="t/wide") is not here
+    await local.set_policy("checked", schema={"type": "object"})
+    assert await committer(local, entity="checked/1") is not here
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite, "_WAL_LIMIT_BYTES", 1)
+        assert await committer(local) is not here
+
     monkeypatch.setattr(sqlite, "_QUICK_SECONDS", 0)
-    await committer(local)
-    assert await committer(local) is not here
+    await committer(local, idempotency_key="k")
+    monkeypatch.setattr(sqlite, "_QUICK_SECONDS", 60)
+    assert await committer(local, idempotency_key="k") is not here
+    assert await committer(local) is not here  # a replay syncs nothing, so it says nothing about the disk
+
+
+def test_an_interrupt_anywhere_in_a_commit_on_the_loop_leaves_no_write_waiting(database, monkeypatch):
+    monkeypatch.setattr(sqlite, "_QUICK_SECONDS", 60)
+    calls_left = 0
+
+    def interrupt(frame, event, argument):
+        """A signal's handler runs as a function starts, and after a call into C."""
+        nonlocal calls_left
+        if event in ("call", "c_return") and any(at.f_code.co_name == "commit_at_once" for at, _ in walk_stack(frame)):
+            calls_left -= 1
+            if not calls_left and not frame.f_code.co_name.startswith("_salts"):  # it may be closing as garbage
+                raise KeyboardInterrupt
+
+    with closing(asyncio.new_event_loop()) as loop:
+        store = loop.run_until_complete(connect(database).__aenter__())
+        loop.run_until_complete(store.observe("t/1"))
+        for point in count(1):
+            calls_left, write = point, loop.create_task(store.observe("t/1", idempotency_key=str(point)))
+            sys.setprofile(interrupt)
+            try:
+                loop.run_until_complete(write)
+                if calls_left > 0:
+                    break
+            except KeyboardInterrupt:
+                with pytest.raises(Unavailable, match="may or may not"):
+                    loop.run_until_complete(write)
+                again = store.observe("t/1", idempotency_key=str(point))
+                assert loop.run_until_complete(again).version == point + 1
+                loop.run_until_complete(store.save_cursor("on-the-thread", 1))
+            finally:
+                sys.setprofile(None)
+        assert point > 100 and loop.run_until_complete(store.verify()).ok
+        loop.run_until_complete(store.__aexit__())
 
 
 @pytest.mark.parametrize("holder", ["substrate", "another program"])
