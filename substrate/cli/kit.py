@@ -19,36 +19,25 @@ from typing import Any, TypeVar
 
 import click
 
-from substrate.cli.daemons import setup_logging, stop_event, until_stopped
-from substrate.cli.output import note, plain, print_all, print_json, print_pairs, print_table, say, show, to_json
+from substrate.cli.daemons import setup_logging as setup_logging
+from substrate.cli.daemons import stop_event as stop_event
+from substrate.cli.daemons import until_stopped
+from substrate.cli.output import note as note
+from substrate.cli.output import plain as plain
+from substrate.cli.output import print_all as print_all
+from substrate.cli.output import print_json as print_json
+from substrate.cli.output import print_pairs as print_pairs
+from substrate.cli.output import print_table as print_table
+from substrate.cli.output import say
+from substrate.cli.output import show as show
+from substrate.cli.output import to_json as to_json
 from substrate.connection import connect, store_address
 from substrate.errors import NotFound
 from substrate.model.limits import MAX_PAGE
 from substrate.model.records import Page
 from substrate.store import Store
 
-__all__ = [
-    "examples",
-    "json_option",
-    "limit_option",
-    "note",
-    "open_store",
-    "paged",
-    "plain",
-    "print_all",
-    "print_json",
-    "print_pairs",
-    "print_table",
-    "say",
-    "settings",
-    "setup_logging",
-    "show",
-    "stop_event",
-    "store_options",
-    "to_json",
-    "until_stopped",
-    "with_store",
-]
+__all__ = ["paged", "say", "until_stopped", "with_store"]  # the rest is for this project's own commands
 
 T = TypeVar("T")
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])

@@ -40,8 +40,6 @@ INTERNAL = {
     "substrate.Event": "encoded following",
     "substrate.SubstrateError": "to_problem",
     "substrate.SyncStore": "__init__",
-    "substrate.cli.kit": "examples json_option limit_option note open_store plain print_all print_json print_pairs "
-    "print_table settings setup_logging show stop_event store_options to_json",
     "harness.Checkpoint": "waiting_on",
     "harness.Contract": "tighten",
     "harness.Run": "available_at is_held of repairs",
