@@ -7,9 +7,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from consumers.paging import every
 from consumers.session_log import APPENDED, PAGE, SessionLog, added, call, pack, require_store, segment, unpack
 from substrate import Invalid, Snapshot, Store, SyncStore
+from substrate.cli.paging import every
 
 try:
     from claude_agent_sdk import (

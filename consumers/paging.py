@@ -1,22 +1,9 @@
-"""Reading a list to its end, with one page in memory at a time."""
+"""Going through entities that change while they are listed."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator
 
-from substrate import Page, Snapshot, Store
-
-T = TypeVar("T")
-
-
-async def every(fetch: Callable[..., Awaitable[Page[T]]], *arguments: Any, **options: Any) -> AsyncIterator[T]:
-    """The options go to each call as they are, so `limit` is the size of a page."""
-    while True:
-        page = await fetch(*arguments, **options)
-        for item in page.items:
-            yield item
-        if page.next is None:
-            return
-        options["after"] = page.next
+from substrate import Snapshot, Store
+from substrate.cli.paging import every
 
 
 def listed(store: Store, type: str, where: dict[str, object]) -> AsyncIterator[Snapshot]:

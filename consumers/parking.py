@@ -5,9 +5,9 @@ import re
 from collections.abc import AsyncIterator
 from functools import partial
 
-from consumers.paging import every
 from consumers.retries import patiently
 from substrate import EntityDeleted, Event, Snapshot, Store
+from substrate.cli.paging import every
 
 PARKED = "parked_event"
 _ERROR_CHARACTERS = 300

@@ -6,9 +6,9 @@ from contextlib import suppress
 from urllib.parse import quote
 
 from consumers.listener import Inbox
-from consumers.paging import every
 from consumers.retries import logger, patiently
 from substrate import NotFound, Store, Unavailable
+from substrate.cli.paging import every
 
 CHECK_SECONDS = 1.0
 RENEW_SECONDS = 30.0

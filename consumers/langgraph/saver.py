@@ -22,8 +22,8 @@ from consumers.langgraph.bridge import Bridge
 from consumers.langgraph.packing import Packer, Unpacker
 from consumers.langgraph.pools import Pool
 from consumers.langgraph.threads import CHECKPOINT, POOLS, THREAD, Saved, Thread, remove
-from consumers.paging import every
 from substrate import Invalid, Store, SyncStore
+from substrate.cli.paging import every
 
 _REMEMBERED_POOLS = 512
 _RUNS_PER_SCAN = 50

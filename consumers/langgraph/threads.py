@@ -10,8 +10,8 @@ from typing import Any, Self
 from langgraph.checkpoint.base import writes_sort_key
 
 from consumers.langgraph.pools import digest, write_in_batches
-from consumers.paging import every
 from substrate import Conflict, ExpectationFailed, Gone, Invalid, NotFound, Observation, Snapshot, Store
+from substrate.cli.paging import every
 
 THREAD = "langgraph_thread"
 CHECKPOINT = "langgraph_checkpoint"

@@ -13,7 +13,7 @@ that is printed through this module cannot move the cursor, restyle the terminal
 import asyncio
 import functools
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -31,15 +31,13 @@ from substrate.cli.output import print_table as print_table
 from substrate.cli.output import say
 from substrate.cli.output import show as show
 from substrate.cli.output import to_json as to_json
+from substrate.cli.paging import paged
 from substrate.connection import connect, store_address
 from substrate.errors import NotFound
-from substrate.model.limits import MAX_PAGE
-from substrate.model.records import Page
 from substrate.store import Store
 
 __all__ = ["paged", "say", "until_stopped", "with_store"]  # the rest is for this project's own commands
 
-T = TypeVar("T")
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
 _STORE_OPTIONS = [
@@ -133,21 +131,6 @@ def with_store(*, create: bool = False) -> Callable[[Callable[..., Awaitable[int
         return store_options(run)
 
     return decorate
-
-
-async def paged(
-    fetch: Callable[..., Awaitable[Page[T]]], *arguments: Any, limit: int | None = None, **options: Any
-) -> AsyncIterator[T]:
-    """Every item of a list, or the first `limit`: `paged(store.list, "task", order="-priority")`."""
-    while limit is None or limit > 0:
-        page = await fetch(*arguments, limit=min(limit or MAX_PAGE, MAX_PAGE), **options)
-        for item in page.items:
-            yield item
-        if page.next is None:
-            return
-        options["after"] = page.next
-        if limit is not None:
-            limit -= len(page.items)
 
 
 def _remember_text(context: click.Context, option: click.Parameter, value: str | None) -> None:
