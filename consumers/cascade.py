@@ -15,7 +15,7 @@ from consumers.retries import backoff
 from harness import Run, Runs
 from harness.status import FINISHED
 from substrate import Event, NotFound, Store, Unavailable
-from substrate.cli.paging import every
+from substrate.paging import every
 
 _AT_ONCE = 32
 _STOP_SECONDS = 5  # `Runs.stop` waits for the run to halt, but only its record matters here

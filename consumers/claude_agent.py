@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from consumers.session_log import APPENDED, PAGE, SessionLog, added, call, pack, require_store, segment, unpack
 from substrate import Invalid, Snapshot, Store, SyncStore
-from substrate.cli.paging import every
+from substrate.paging import every
 
 try:
     from claude_agent_sdk import (

@@ -15,7 +15,7 @@ from consumers.parking import PARKED
 from consumers.retries import patiently
 from harness.guard import PROTECTED_TYPES
 from substrate import Event, Forbidden, NotFound, Snapshot, Store, semantic
-from substrate.cli.paging import every
+from substrate.paging import every
 
 _CURSOR = re.compile(r"embed-([0-9a-f]{8})-[0-9a-f]{8}")  # digests of the model and of the types
 _PAGE = 1000

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 
 from substrate import Snapshot, Store
-from substrate.cli.paging import every
+from substrate.paging import every
 
 
 def listed(store: Store, type: str, where: dict[str, object]) -> AsyncIterator[Snapshot]:

@@ -7,7 +7,7 @@ from functools import partial
 
 from consumers.retries import patiently
 from substrate import EntityDeleted, Event, Snapshot, Store
-from substrate.cli.paging import every
+from substrate.paging import every
 
 PARKED = "parked_event"
 _ERROR_CHARACTERS = 300

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from consumers.listener import Inbox
 from consumers.retries import logger, patiently
 from substrate import NotFound, Store, Unavailable
-from substrate.cli.paging import every
+from substrate.paging import every
 
 CHECK_SECONDS = 1.0
 RENEW_SECONDS = 30.0

@@ -57,8 +57,12 @@ def worst_cost(price: Price, input_tokens: int, output_tokens: int) -> int:
     return max(cost(price, {kind: input_tokens, "output_tokens": output_tokens}) for kind in kinds)
 
 
-def dollars(microdollars: float) -> str:
-    return f"${microdollars / 1e6:,.{2 if microdollars % 10_000 == 0 else 4}f}"
+def dollars(microdollars: object) -> str:
+    """Cents, and as many more digits as are needed: one turn often costs less than a cent."""
+    if not isinstance(microdollars, int | float):
+        return "?"
+    exact = f"${microdollars / 1e6:,.6f}"
+    return exact[:-4] + exact[-4:].rstrip("0")
 
 
 def listed_price(model: str) -> Price | None:

@@ -23,7 +23,7 @@ from consumers.langgraph.packing import Packer, Unpacker
 from consumers.langgraph.pools import Pool
 from consumers.langgraph.threads import CHECKPOINT, POOLS, THREAD, Saved, Thread, remove
 from substrate import Invalid, Store, SyncStore
-from substrate.cli.paging import every
+from substrate.paging import every
 
 _REMEMBERED_POOLS = 512
 _RUNS_PER_SCAN = 50

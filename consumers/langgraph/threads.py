@@ -11,7 +11,7 @@ from langgraph.checkpoint.base import writes_sort_key
 
 from consumers.langgraph.pools import digest, write_in_batches
 from substrate import Conflict, ExpectationFailed, Gone, Invalid, NotFound, Observation, Snapshot, Store
-from substrate.cli.paging import every
+from substrate.paging import every
 
 THREAD = "langgraph_thread"
 CHECKPOINT = "langgraph_checkpoint"

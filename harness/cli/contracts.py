@@ -3,9 +3,10 @@
 import os
 import shlex
 
-from harness.cli.shared import dollars, draining_on_signal, execute, report
+from harness.cli.shared import draining_on_signal, execute, report
 from harness.contracts.batch import Batch
 from harness.contracts.library import read_contracts
+from harness.prices import dollars
 from harness.runs import Runs, new_id
 from substrate.cli import kit
 

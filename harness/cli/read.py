@@ -9,8 +9,9 @@ import click
 from harness import evidence, inbox
 from harness.checkpoints import Answer, Checkpoint
 from harness.cli.advice import abandoned, carry_on, next_step
-from harness.cli.shared import agents_option, dollars
+from harness.cli.shared import agents_option
 from harness.journal import read_setup, replay
+from harness.prices import dollars
 from harness.reports.reviewing import place
 from harness.runs import Runs
 from harness.setup import Setup

@@ -7,9 +7,10 @@ import sys
 import click
 
 from harness import reports
-from harness.cli.shared import dollars, expect_version_option, report
+from harness.cli.shared import expect_version_option, report
 from harness.contracts.records import CAPABILITIES, Decision
 from harness.model import Json
+from harness.prices import dollars
 from harness.reports.failures import read_failure
 from harness.runs import Runs
 from harness.text import one_line

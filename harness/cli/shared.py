@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Iterator
 import click
 
 from harness.cli.advice import next_step
+from harness.prices import dollars
 from harness.runs import Runs
 from harness.state import Entry
 from harness.status import Run
@@ -108,14 +109,6 @@ def report(run: Run, *, as_json: bool, print_id: bool = False) -> None:
     used = f"Turns: {get('turns')}. Tokens: {get('tokens')}. Cost: {dollars(get('microdollars'))}."
     for line in filter(None, [f"Run {run.id}: {run.status}{reason}. {used}", get("detail"), next_step(run)]):
         kit.note(kit.plain(line, lines=bool(get("contract"))))
-
-
-def dollars(microdollars: object) -> str:
-    """Cents, and as many more digits as are needed: one turn often costs less than a cent."""
-    if not isinstance(microdollars, int | float):
-        return "?"
-    exact = f"${microdollars / 1e6:,.6f}"
-    return exact[:-4] + exact[-4:].rstrip("0")
 
 
 def _line(label: str, text: str) -> str:

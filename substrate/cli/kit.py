@@ -31,9 +31,9 @@ from substrate.cli.output import print_table as print_table
 from substrate.cli.output import say
 from substrate.cli.output import show as show
 from substrate.cli.output import to_json as to_json
-from substrate.cli.paging import paged
 from substrate.connection import connect, store_address
 from substrate.errors import NotFound
+from substrate.paging import paged
 from substrate.store import Store
 
 __all__ = ["paged", "say", "until_stopped", "with_store"]  # the rest is for this project's own commands

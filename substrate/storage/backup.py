@@ -141,7 +141,7 @@ def _opened(path: str) -> Iterator[Sql]:
     """The backup's tables, checked, in the current format."""
     file = Path(path).expanduser()
     if not file.is_file():
-        raise NotFound(f"There is no file {path}. Name one that `substrate backup` made.")
+        raise NotFound(f"There is no file at {path}. Name one that `substrate backup` made.")
     if not os.access(file, os.R_OK):
         raise Conflict(f"You may not read {path}. Run the restore as the user who owns it.")
     try:

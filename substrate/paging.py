@@ -1,4 +1,4 @@
-"""Reading a list to its end, with one page in memory at a time. Consumers use it too, so it does not load click."""
+"""Reading a list to its end, with one page in memory at a time."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
