@@ -4,7 +4,11 @@ PYTHON ?= $(shell for name in python3 python3.11 python3.12 python3.13 python3.1
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PYTEST := $(BIN)/python -m pytest -n 3 --dist worksteal
 ALSO_ON_POSTGRES := tests/store tests/signals tests/access tests/harness tests/consumers
+
+# Modules are compiled as they are first imported, which is far fewer than are installed.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help install run test simulate storm bench check format constraints
 
@@ -18,8 +22,8 @@ run: $(INSTALLED) ## Serve ./substrate.db; ARGS="--port 8000" passes options
 	@PATH="$(CURDIR)/$(BIN):$$PATH" exec $(BIN)/substrate serve $(ARGS)
 
 test: $(INSTALLED) ## Run the tests; ARGS="tests/cli -x" passes options
-	$(BIN)/python -m pytest -n 3 $(ARGS)
-	$(if $(ARGS),,$(BIN)/python -m pytest -n 3 --database postgres $(ALSO_ON_POSTGRES))
+	$(PYTEST) $(ARGS)
+	$(if $(ARGS),,$(PYTEST) --database postgres $(ALSO_ON_POSTGRES))
 
 simulate: $(INSTALLED) ## Simulate syncing peers with 10,000 seeds; ARGS="1 42" runs one, from seed 42
 	$(BIN)/python -m tests.peers.simulation $(ARGS)
@@ -56,6 +60,6 @@ $(BIN)/pip:
 	@touch $@
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
-	@echo "Installing into .venv. The first time takes about a minute."
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev,postgres,semantic,langgraph,claude-agent,openai-agents]'
+	@echo "Installing into .venv. The first time takes up to a minute."
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt --editable '.[dev,postgres,semantic,langgraph,claude-agent,openai-agents]'
 	@touch $@

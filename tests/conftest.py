@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -14,6 +15,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    gc.set_threshold(20_000)  # each full collection goes through every library that any test imports
     config.addinivalue_line("markers", "sqlite_only: reaches into the SQLite file, so it does not run on PostgreSQL")
     if os.environ.get("REQUIRE_POSTGRES") and not postgresql.programs():
         raise pytest.UsageError("REQUIRE_POSTGRES is set, but PostgreSQL is not installed.")

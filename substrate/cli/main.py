@@ -1,5 +1,6 @@
 """The `substrate` command. It imports only the subcommand that runs, and shows no traceback for a user's mistake."""
 
+import gc
 import io
 import os
 import pkgutil
@@ -14,6 +15,7 @@ from substrate.errors import EntityDeleted, Gone, SubstrateError
 
 _DISTRIBUTION = "agent-state-substrate"
 _ENTRY_POINTS = "substrate.commands"
+_YOUNG_OBJECTS = 20_000  # between collections; the default of 700 slows imports, and a server's groups of requests
 
 COMMANDS = {
     "serve": "substrate.cli.serve:serve",
@@ -137,6 +139,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(_YOUNG_OBJECTS)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     cli(prog_name="substrate")

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _OPEN_FILES = 2**16
-_YOUNG_OBJECTS = 20_000  # more than a group of requests makes, so that most are gone before any collection
 _SWITCH_SECONDS = 0.0002  # the writer's thread waits this long for a busy loop after each statement; 5 ms by default
 
 
@@ -142,7 +141,6 @@ Try, in another terminal:
 def _tune_interpreter() -> None:
     gc.collect()
     gc.freeze()  # or each full collection goes through every module's objects, and holds up all requests
-    gc.set_threshold(_YOUNG_OBJECTS)
     sys.setswitchinterval(_SWITCH_SECONDS)
 
 
