@@ -51,7 +51,9 @@ class FileLock:
 
     def release(self) -> None:
         """Harmless if it is not held."""
-        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+        with self._guard:
+            if self._granted is None:  # or it could take the lock from under the thread that is waiting for it
+                fcntl.flock(self._descriptor, fcntl.LOCK_UN)
 
     def close(self) -> None:
         os.close(self._descriptor)
