@@ -11,6 +11,7 @@ from pydantic import Field
 
 from harness.model import Json
 from substrate import Content, Gone, Info, Observation, Snapshot, Store
+from substrate.paging import every
 
 _REASSERTED = "reasserted"
 _ADOPTIONS = ("restored", "taken", "rewound")  # these name the new origin of a home that was restored
@@ -31,7 +32,7 @@ class AtHome(Snapshot):
         return cls(**dict(snapshot))
 
 
-async def observations(store: Store, entity: str, after: int | None = 0) -> AsyncIterator[Observation]:
+async def observations(store: Store, entity: str, after: int = 0) -> AsyncIterator[Observation]:
     """The home's own. Pass `after` only for an entity whose home is here."""
     home = _Home()
     async for each in everything(store, entity, after):
@@ -50,12 +51,8 @@ async def contents(store: Store, entity: str) -> AsyncIterator[list[Content]]:
         after = page.next
 
 
-async def everything(store: Store, entity: str, after: int | None = 0) -> AsyncIterator[Observation]:
-    while after is not None:
-        page = await store.history(entity, after=after, limit=_PAGE)
-        for each in page.items:
-            yield each
-        after = page.next
+def everything(store: Store, entity: str, after: int = 0) -> AsyncIterator[Observation]:
+    return every(store.history, entity, after=after, limit=_PAGE)
 
 
 async def read(store: Store, entity: str, needed: Needed) -> AtHome:

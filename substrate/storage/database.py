@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 PREFIX_LETTERS = 3
 LAST_CHARACTER = "\U0010ffff"
+IN_DOUBT = "The write may or may not be saved. Send it again with the same idempotency key, or read the entity first."
 _ROWS_A_STATEMENT = 64
 
 
@@ -127,6 +128,16 @@ def undecodable(cause: ValueError) -> Corrupt:
 
 class WouldWait(Exception):
     """This cannot be finished at once. Its transaction is undone: start again where waiting is allowed."""
+
+
+def outcome_of(work: Callable[..., Any], *arguments: Any) -> Any:
+    """The result or the refusal of one request among several in a transaction. A failure of the storage is raised."""
+    try:
+        return work(*arguments)
+    except Unavailable:
+        raise
+    except SubstrateError as refusal:
+        return refusal
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Small reads that many callers make at once, such as each stream's check of its grants after a commit.
 
-They share one transaction, and a query that several make runs once. The transaction begins
-after each of them was asked for, so none sees anything older than it would have alone.
+They share one transaction, and a query that several make runs once. The transaction begins after each of them was
+asked for, so none sees anything older than it would have alone.
 """
 
 import asyncio
@@ -9,8 +9,7 @@ from collections.abc import Awaitable, Callable
 from functools import cache, partial
 from typing import Any, TypeVar, cast
 
-from substrate.errors import SubstrateError, Unavailable
-from substrate.storage.database import Row, Sql
+from substrate.storage.database import Sql, outcome_of
 
 T = TypeVar("T")
 _Work = Callable[[Sql], Any]
@@ -48,17 +47,9 @@ class _Remembering:
     def __init__(self, sql: Sql) -> None:
         self.all = cache(sql.all)
 
-    def one(self, statement: str, *parameters: Any) -> Row | None:
-        return next(iter(self.all(statement, *parameters)), None)
+    one = Sql.one
 
 
 def _together(works: list[_Work], sql: Sql) -> list[Any]:
-    shared, outcomes = cast(Sql, _Remembering(sql)), []
-    for work in works:
-        try:
-            outcomes.append(work(shared))
-        except Unavailable:
-            raise
-        except SubstrateError as refusal:
-            outcomes.append(refusal)
-    return outcomes
+    shared = cast(Sql, _Remembering(sql))
+    return [outcome_of(work, shared) for work in works]

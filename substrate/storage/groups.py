@@ -10,7 +10,7 @@ from substrate.model.records import Receipt
 from substrate.storage import erasure, snapshots
 from substrate.storage.append import Append, Batch
 from substrate.storage.clock import now_ms
-from substrate.storage.database import Database, Sql, WouldWait, savepoint, undecodable
+from substrate.storage.database import Database, Sql, WouldWait, outcome_of, savepoint, undecodable
 from substrate.storage.origins import Origin
 
 Work = Append | Callable[[Sql], Any]
@@ -97,14 +97,14 @@ class Groups:
         outcomes: list[Any] = []
         if appends := [work for work in works if isinstance(work, Append)]:
             batch = Batch(sql, self._origin, self._limits, now_ms(), appends, self._recent, at_once=at_once)
-            outcomes = [_outcome(batch.append, request) for request in appends]
+            outcomes = [outcome_of(batch.append, request) for request in appends]
             if staged:
                 staged()
             batch.flush()
         if len(appends) == len(works):
             return outcomes
         appended = iter(outcomes)
-        return [next(appended) if isinstance(work, Append) else _outcome(_isolated, sql, work) for work in works]
+        return [next(appended) if isinstance(work, Append) else outcome_of(_isolated, sql, work) for work in works]
 
 
 class _Mixed(Exception):
@@ -117,15 +117,6 @@ def _new_observations(works: Sequence[Work], outcomes: list[Any]) -> int:
         if isinstance(work, Append) and isinstance(outcome, list):
             receipts += outcome
     return len([receipt for receipt in receipts if not receipt.replayed])
-
-
-def _outcome(work: Callable[..., Any], *arguments: Any) -> Any:
-    try:
-        return work(*arguments)
-    except Unavailable:
-        raise
-    except SubstrateError as refusal:
-        return refusal
 
 
 def _isolated(sql: Sql, work: Callable[[Sql], Any]) -> Any:

@@ -17,7 +17,7 @@ import psycopg
 from substrate.errors import Incompatible, SubstrateError, TooLarge, Unavailable
 from substrate.storage import postgres_schema, postgres_scrub, postgres_signals
 from substrate.storage.addresses import shown
-from substrate.storage.database import Corrupt, Lock, Row, Sql, WouldWait, insert_statements, lock_held
+from substrate.storage.database import IN_DOUBT, Corrupt, Lock, Row, Sql, WouldWait, insert_statements, lock_held
 from substrate.storage.postgres_session import Session, cause_of, parameters_of
 from substrate.storage.postgres_signals import CHANNEL, Lease, Listener
 from substrate.storage.postgres_texts import PostgresTexts
@@ -106,11 +106,7 @@ class PostgresDatabase:
             postgres_schema.refuse_newer(version, self._name)  # a newer node may have migrated it meanwhile
             yield (transaction := _Transaction(session))
             with (
-                self._failing_as(
-                    "failed during a commit",
-                    "The write may or may not be saved. Send it again with the same idempotency key, or read the "
-                    "entity first.",
-                ),
+                self._failing_as("failed during a commit", IN_DOUBT),
                 suppress(psycopg.errors.ProgramLimitExceeded),  # the queue of notifications is full
             ):
                 # A transaction of its own: inside the commit, NOTIFY would hold a cluster-wide lock through the sync.

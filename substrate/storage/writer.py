@@ -13,14 +13,11 @@ from typing import Any, NamedTuple
 
 from substrate.errors import SubstrateError, Unavailable
 from substrate.storage.append import Append
-from substrate.storage.database import Database
+from substrate.storage.database import IN_DOUBT, Database
 from substrate.storage.groups import Groups, Work
 
 _GROUP_REQUESTS = 256
-_INTERRUPTED = (
-    "The commit was interrupted. The write may or may not be saved. Send it again with the same idempotency key, or "
-    "read the entity first."
-)
+_INTERRUPTED = f"The commit was interrupted. {IN_DOUBT}"
 
 
 class _Job(NamedTuple):
