@@ -33,7 +33,7 @@ def connect(
         if key and token:
             raise Invalid("A token and a key each say who is calling. Give one of them.")
         if not token and (key := key or os.environ.get("SUBSTRATE_KEY")):
-            from substrate.access.keys import read_signing_key
+            from substrate.keys import read_signing_key
 
             return HttpStore(address, key=read_signing_key(key, writer))
         return HttpStore(address, token=token or os.environ.get("SUBSTRATE_TOKEN"))

@@ -10,8 +10,9 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from substrate.access import registry
+from substrate import registry
 from substrate.errors import Invalid, NotOpen
+from substrate.feed import Feed
 from substrate.model import admission, names, times, words
 from substrate.model.embeddings import NewEmbeddings
 from substrate.model.events import EventPage, Scope
@@ -53,28 +54,15 @@ from substrate.model.records import (
 from substrate.model.replicas import Accepted, ReplicaLike, ReplicaPage, check_scope
 from substrate.model.subscriptions import Delivery, NewSubscription, Subscription
 from substrate.model.writes import WriteLike, check_writes
-from substrate.signals.feed import Feed
-from substrate.storage import (
-    credentials,
-    cursors,
-    embeddings,
-    history,
-    links,
-    listing,
-    log,
-    observations,
-    origins,
-    replication,
-    search,
-    subscriptions,
-    timeline,
-    verification,
-)
+from substrate.storage import replication
 from substrate.storage.addresses import open_database
-from substrate.storage.append import Append
 from substrate.storage.clock import now_ms
+from substrate.storage.commit.append import Append
 from substrate.storage.database import Database, Sql
 from substrate.storage.engine import Engine
+from substrate.storage.maintenance import verification
+from substrate.storage.reads import embeddings, listing, observations, search, timeline
+from substrate.storage.tables import credentials, cursors, history, links, log, origins, subscriptions
 from substrate.store import Fields, Store
 
 T = TypeVar("T")

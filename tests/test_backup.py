@@ -13,8 +13,10 @@ import pytest
 
 from harness import Runs
 from substrate import Conflict, Incompatible, Unavailable, connect
-from substrate.storage import backup, copying, moving, postgres_schema, sqlite_schema
 from substrate.storage.addresses import open_database, shown
+from substrate.storage.maintenance import backup, copying, moving
+from substrate.storage.postgres import schema as postgres_schema
+from substrate.storage.sqlite import schema as sqlite_schema
 from tests.release.make_format_1 import Recording, clerk
 from tests.support.backups import back_up, restore
 from tests.support.postgres import PASSWORD, sql

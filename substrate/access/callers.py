@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from substrate.access import registry
+from substrate import registry
 from substrate.errors import Forbidden, Invalid, SubstrateError, Unauthorized
 from substrate.model import names, times
 from substrate.model.grants import Grant
@@ -16,9 +16,9 @@ from substrate.model.merge import State
 from substrate.model.principals import GUEST, OPERATOR, THREAD, Principal
 from substrate.model.records import Tier, Writer
 from substrate.model.writes import Write
-from substrate.storage import snapshots
 from substrate.storage.clock import now_ms
 from substrate.storage.database import Sql
+from substrate.storage.tables import snapshots
 from substrate.store import Fields
 
 States = Callable[[str], State]

@@ -8,8 +8,8 @@ from substrate.access.callers import Caller, Sight
 from substrate.local import LocalStore
 from substrate.model.events import MAX_SCOPE_TYPES, Event, EventPage, Scope
 from substrate.model.limits import DEFAULT_PAGE
-from substrate.storage import log
 from substrate.storage.database import Sql
+from substrate.storage.tables import log
 
 RECHECK_SECONDS = 1.0  # how soon a quiet wait notices that its credential has ended
 

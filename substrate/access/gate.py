@@ -5,7 +5,8 @@ from functools import partial
 
 from starlette.types import Scope
 
-from substrate.access import registry, signatures
+from substrate import registry
+from substrate.access import signatures
 from substrate.access.callers import NEEDS_TOKEN, Caller, Guest, Listener, Member
 from substrate.access.guarded import GuardedStore, Shared, guarded
 from substrate.access.options import Access
@@ -15,9 +16,9 @@ from substrate.local import LocalStore
 from substrate.model import times
 from substrate.model.principals import OPERATOR, Principal
 from substrate.model.records import Writer
-from substrate.storage import credentials
 from substrate.storage.clock import now_ms
 from substrate.storage.database import Sql
+from substrate.storage.tables import credentials
 from substrate.store import Store
 
 _KNOWN_TOKENS = 10_000

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import httpx
 
 from substrate.access import events, syncing, writing
+from substrate.access.addresses import AddressGuard
 from substrate.access.callers import Caller, Guest, Member, Sight
 from substrate.access.rates import RateLimit
 from substrate.local import LocalStore
@@ -26,9 +27,9 @@ from substrate.model.records import Info, Observation, Page, Receipt
 from substrate.model.replicas import Accepted, ReplicaLike, ReplicaPage
 from substrate.model.subscriptions import NewSubscription, Subscription
 from substrate.model.writes import WriteLike
-from substrate.signals.addresses import AddressGuard
-from substrate.storage import history, replication, subscriptions
+from substrate.storage import replication
 from substrate.storage.database import Sql
+from substrate.storage.tables import history, subscriptions
 from substrate.store import Store
 
 Guarded = TypeVar("Guarded", bound=type[Store])

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+from substrate.access.addresses import AddressGuard, Network
 from substrate.access.signatures import check_public_url
 from substrate.errors import Invalid
-from substrate.signals.addresses import AddressGuard, Network
 
 _ORIGIN = re.compile(r"\*|https?://[a-z0-9.:\[\]_-]+")
 

@@ -27,9 +27,9 @@ from starlette.types import Scope
 
 from substrate.errors import Invalid, Unauthorized
 from substrate.model import proofs
-from substrate.storage import nonces
 from substrate.storage.clock import now_ms
 from substrate.storage.engine import Engine
+from substrate.storage.tables import nonces
 
 MAX_AGE_SECONDS = 300
 MAX_AHEAD_SECONDS = 60

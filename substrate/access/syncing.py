@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from substrate.access.callers import ADMIN_OPS, Caller, Member
 from substrate.model.replicas import Arrival
-from substrate.storage.append import Batch
+from substrate.storage.commit.append import Batch
 from substrate.storage.database import Sql
 
 _ASK = "Ask the operator for a principal with sync on it."

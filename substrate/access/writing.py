@@ -15,10 +15,10 @@ from substrate.errors import (
 from substrate.model import admission, names
 from substrate.model.records import Receipt
 from substrate.model.writes import Write, WriteLike, check_guest_writes, check_writes, locate
-from substrate.storage import credentials
-from substrate.storage.append import Append, Batch
+from substrate.storage.commit.append import Append, Batch
 from substrate.storage.database import Sql
 from substrate.storage.engine import Engine
+from substrate.storage.tables import credentials
 
 SECRET_KEY_CHARACTERS = 32
 

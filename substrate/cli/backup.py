@@ -12,10 +12,10 @@ from substrate.connection import connect
 from substrate.errors import Invalid, SubstrateError
 from substrate.model import names, times
 from substrate.model.records import Writer
-from substrate.storage import backup as backups
-from substrate.storage import moving
 from substrate.storage.addresses import is_postgres, open_database, shown
-from substrate.storage.sqlite import SqliteDatabase
+from substrate.storage.maintenance import backup as backups
+from substrate.storage.maintenance import moving
+from substrate.storage.sqlite.database import SqliteDatabase
 
 # Each is `async def (store) -> str | None`, and returns what the operator should be told, or None if it had nothing
 # to do. It runs again if the command is repeated.

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from substrate.access import keys
+from substrate import keys
 from substrate.cli import kit
 from substrate.errors import Invalid, SubstrateError
 from substrate.model import times

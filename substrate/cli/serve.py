@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from substrate.access import operator
+from substrate import operator_token
 from substrate.cli import kit
 from substrate.connection import is_http
 from substrate.errors import Invalid
@@ -87,7 +87,7 @@ def serve(host: str, port: int, log_level: str, **options: Any) -> None:
         raise Invalid("serve needs a database, but the store is a server's URL. Give --store PATH or postgresql://...")
     if chosen.writer:
         raise Invalid("A server takes each writer from its token. Leave --writer out.")
-    token = operator.check_token(chosen.token) if chosen.token else None
+    token = operator_token.check_token(chosen.token) if chosen.token else None
     limits = StoreLimits(**{name: options.pop(name) for name in StoreLimits.__dataclass_fields__})
     access = Access.of(**options)
     logs.configure(log_level)
@@ -105,15 +105,15 @@ async def _serve(database: str, host: str, port: int, token: str | None, limits:
         store = await stack.enter_async_context(LocalStore.at(database, limits=limits))
         (bound, port), url, token_file = listener.getsockname()[:2], url_of(listener), None
         if token is None:
-            token_file = operator.token_file(database)
-            token = operator.stored_token(token_file)
-            stack.enter_context(operator.announced(token_file, bound, port))
+            token_file = operator_token.token_file(database)
+            token = operator_token.stored_token(token_file)
+            stack.enter_context(operator_token.announced(token_file, bound, port))
         api = await stack.enter_async_context(running(store, listener, token, access))
         log.info(
             "serving",
             extra={"host": bound, "port": port, **(await store.info()).model_dump(include={"origin", "position"})},
         )
-        if not operator.is_loopback(bound):
+        if not operator_token.is_loopback(bound):
             log.warning("Other machines can connect, and tokens travel unencrypted. Put a TLS proxy in front.")
         _tune_interpreter()
         click.echo(_welcome(database, url, token_file, [site.welcome(url) for site in api.sites]))

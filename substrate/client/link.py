@@ -16,10 +16,10 @@ from urllib.parse import quote, urlencode
 
 import httpx
 
-from substrate.access.keys import SigningKey
-from substrate.access.operator import check_token, find_token, is_loopback
 from substrate.errors import Invalid, NotOpen, SubstrateError, TooLarge, Unavailable, from_problem
+from substrate.keys import SigningKey
 from substrate.model import jsontext
+from substrate.operator_token import check_token, find_token, is_loopback
 
 RETRY_SECONDS = 30.0
 FIRST_CONTACT_SECONDS = 3.0  # a server that never answered is more likely a wrong address than a restart

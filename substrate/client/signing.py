@@ -5,7 +5,7 @@ import secrets
 import httpx
 from http_message_signatures import HTTPMessageSigner, MappingKeyResolver, algorithms
 
-from substrate.access.keys import SigningKey
+from substrate.keys import SigningKey
 
 
 def sign(request: httpx.Request, key: SigningKey) -> None:

@@ -11,10 +11,10 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
 
-from substrate.access.keys import SigningKey
 from substrate.client import sse, writing
 from substrate.client.link import REPLY_SECONDS, Link, Request
 from substrate.errors import NotFound, Unavailable
+from substrate.keys import SigningKey
 from substrate.model import jsontext, names, records, times
 from substrate.model.cursors import SavedPosition
 from substrate.model.embeddings import NewEmbeddings

@@ -9,11 +9,11 @@ from typing import Any, Literal
 from substrate.access.guarded import check_reads_everything
 from substrate.errors import Invalid, NotFound
 from substrate.http import inputs, openapi
+from substrate.http.mcp import mcp
 from substrate.http.metrics import EXPOSITION
 from substrate.http.replies import Reply
 from substrate.http.route import Call, Route
 from substrate.http.sse import EVENT_STREAM, EventStream
-from substrate.mcp.route import mcp
 from substrate.model.cursors import SavedPosition
 from substrate.model.embeddings import NewEmbeddings
 from substrate.model.events import Event, EventPage

@@ -14,7 +14,7 @@ from substrate.errors import Unavailable
 from substrate.http.app import Api
 from substrate.http.protocol import Protocol
 from substrate.local import LocalStore
-from substrate.signals.webhooks import delivering
+from substrate.webhooks.delivery import delivering
 
 GRACE_SECONDS = 3.0
 _UNSENT_BYTES = 32 * 2**10

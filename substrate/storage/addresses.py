@@ -28,7 +28,7 @@ def shown(address: str) -> str:
 def open_database(address: str) -> "Database":
     """Open a SQLite file or a PostgreSQL database, and make it a store if it is not one yet."""
     if not is_postgres(address):
-        from substrate.storage.sqlite import SqliteDatabase
+        from substrate.storage.sqlite.database import SqliteDatabase
 
         return SqliteDatabase(address)
     try:
@@ -37,6 +37,6 @@ def open_database(address: str) -> "Database":
         raise Invalid(
             "A PostgreSQL store needs the postgres extra. Install it: pip install 'agent-state-substrate[postgres]'."
         ) from None
-    from substrate.storage.postgres import PostgresDatabase
+    from substrate.storage.postgres.database import PostgresDatabase
 
     return PostgresDatabase(address)

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 from substrate.errors import NotOpen
 from substrate.model.limits import StoreLimits
 from substrate.model.records import Receipt
-from substrate.storage import origins
-from substrate.storage.append import Append
+from substrate.storage.commit.append import Append
+from substrate.storage.commit.groups import Groups, Work
+from substrate.storage.commit.writer import Writer
 from substrate.storage.database import Database, Sql, WouldWait, undecodable
 from substrate.storage.gathering import Gathering
-from substrate.storage.groups import Groups, Work
-from substrate.storage.writer import Writer
+from substrate.storage.tables import origins
 
 T = TypeVar("T")
 

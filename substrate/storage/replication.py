@@ -13,10 +13,10 @@ from substrate.model.limits import MAX_PAGE, PAGE_BYTES
 from substrate.model.paging import Sees
 from substrate.model.records import Writer
 from substrate.model.replicas import Accepted, Arrival, Replica, ReplicaLike, ReplicaPage
-from substrate.storage import log, origins
-from substrate.storage.append import Append, Batch
+from substrate.storage.commit.append import Append, Batch
 from substrate.storage.database import Sql, chunks, marks
 from substrate.storage.engine import Engine
+from substrate.storage.tables import log, origins
 
 _ROWS = f"SELECT position, entity, foreign_id, salt IS NULL, length(header) + {log.WHOLE_SIZE} FROM log"
 

@@ -10,10 +10,10 @@ import pytest
 
 from substrate import Forbidden, Store
 from substrate.access import callers
+from substrate.access.addresses import AddressGuard
 from substrate.access.guarded import GuardedStore, _refusing_the_rest
 from substrate.access.options import Access
 from substrate.http.routes import ROUTES
-from substrate.signals.addresses import AddressGuard
 from tests.access.cast import bearer, cast_for
 from tests.support.receivers import Receiver
 

@@ -8,8 +8,8 @@ import pytest
 
 from substrate import Forbidden
 from substrate.access import callers
+from substrate.access.addresses import AddressGuard
 from substrate.access.options import Access
-from substrate.signals.addresses import AddressGuard
 from tests.access.cast import cast_for
 from tests.support.receivers import Receiver
 from tests.support.waiting import until

@@ -5,8 +5,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization as forms
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
-from substrate import Invalid
-from substrate.access import keys
+from substrate import Invalid, keys
 
 KEY = ed25519.Ed25519PrivateKey.generate()
 RAW = KEY.public_key().public_bytes_raw()

@@ -9,7 +9,7 @@ from standardwebhooks import Webhook
 from consumers import Consumer, listener, webhook
 from consumers import consumer as kit
 from substrate import Invalid, Unavailable
-from substrate.signals.webhooks import delivering
+from substrate.webhooks.delivery import delivering
 from tests.support.following import running, write
 from tests.support.processes import free_port
 from tests.support.receivers import Receiver

@@ -1,7 +1,7 @@
 import pytest
 
 from substrate import Invalid
-from substrate.access.operator import announced, find_token, stored_token
+from substrate.operator_token import announced, find_token, stored_token
 
 
 def test_the_token_is_generated_once_for_its_owner_alone(tmp_path):

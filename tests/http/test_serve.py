@@ -12,9 +12,9 @@ import httpx
 import pytest
 
 from substrate import StoreLimits, TooLarge, connect
-from substrate.access.operator import find_token
 from substrate.cli.serve import serve
 from substrate.http.logs import JsonLines
+from substrate.operator_token import find_token
 from tests.support.processes import SUBSTRATE, TOKEN, free_port
 from tests.support.waiting import take, until
 

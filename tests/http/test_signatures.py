@@ -11,11 +11,10 @@ import httpx
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from substrate import Invalid, TooLarge, Unauthorized, connect, connect_sync
-from substrate.access import keys
+from substrate import Invalid, TooLarge, Unauthorized, connect, connect_sync, keys
 from substrate.model import proofs
 from substrate.model.header import Payload, read_header
-from substrate.storage import nonces
+from substrate.storage.tables import nonces
 from tests.support.processes import TOKEN
 
 WRITE = b'{"entity": "bug/1", "fields": {"status": "open"}}'

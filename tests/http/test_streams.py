@@ -12,7 +12,7 @@ from substrate import Unavailable, connect
 from substrate.http import server as http_server
 from substrate.http import sse
 from substrate.model import entries
-from substrate.storage import event_reads
+from substrate.storage.tables import event_reads
 from tests.support.serving import serving
 from tests.support.waiting import take, until
 

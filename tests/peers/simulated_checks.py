@@ -4,7 +4,9 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from substrate.model import states
-from substrate.storage import copying, links, observations, snapshots
+from substrate.storage.maintenance import copying
+from substrate.storage.reads import observations
+from substrate.storage.tables import links, snapshots
 
 RANKS = {"unpin": 0, "correct": 2}
 DELETED = "$deleted"

@@ -8,9 +8,11 @@ from substrate.model import admission, identity, replicas
 from substrate.model.limits import StoreLimits
 from substrate.model.records import Writer
 from substrate.model.writes import check_writes
-from substrate.storage import origins, replication, sqlite_schema
-from substrate.storage.append import Append, Batch
-from substrate.storage.sqlite import Transaction
+from substrate.storage import replication
+from substrate.storage.commit.append import Append, Batch
+from substrate.storage.sqlite import schema as sqlite_schema
+from substrate.storage.sqlite.database import Transaction
+from substrate.storage.tables import origins
 
 LIMITS = StoreLimits()
 WRITER = Writer(id="agent", tier="local")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from substrate import Conflict, NotFound
 from substrate.errors import MissingPredecessor, PayloadMissing
-from substrate.storage import history, log, snapshots
+from substrate.storage.tables import history, log, snapshots
 from tests.peers.simulated_checks import DELETED, UNSET, Note, check
 from tests.peers.simulated_peer import Peer
 

@@ -20,7 +20,7 @@ from substrate import (
     connect,
 )
 from substrate.model.records import Writer
-from substrate.storage import backup
+from substrate.storage.maintenance import backup
 from tests.support.serving import serving
 from tests.support.waiting import until
 

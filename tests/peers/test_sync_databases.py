@@ -5,8 +5,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from consumers import Sync
-from substrate import connect
-from substrate.access import keys
+from substrate import connect, keys
 from tests.support.serving import serving
 
 

@@ -5,7 +5,7 @@ import struct
 import pytest
 
 from substrate import Receipt, TooLarge, Unavailable, connect
-from substrate.storage import postgres_scrub
+from substrate.storage.postgres import scrub
 from tests.support.postgres import session, sql
 
 SECRET = "zebrafinch"
@@ -96,7 +96,7 @@ async def test_a_scrub_that_an_old_transaction_holds_up_is_reported_and_finished
     async with connect(postgres) as store:
         await store.observe("person/7", body=SECRET)
         with session(postgres) as reader, monkeypatch.context() as patch:
-            patch.setattr(postgres_scrub, "WAIT_SECONDS", 0.1)
+            patch.setattr(scrub, "WAIT_SECONDS", 0.1)
             reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
             with pytest.raises(Unavailable, match=r"erasure is saved.*erased bytes"):
                 await store.erase("person/7")

@@ -10,8 +10,8 @@ from substrate import Unavailable, connect
 from substrate.model import admission
 from substrate.model.records import Writer
 from substrate.model.writes import Write
-from substrate.storage import postgres as backend
-from substrate.storage.append import Append
+from substrate.storage.commit.append import Append
+from substrate.storage.postgres import database as backend
 from tests.support.postgres import sql
 from tests.support.receivers import Receiver
 from tests.support.serving import serving
@@ -20,7 +20,7 @@ from tests.support.waiting import PATIENCE_SECONDS, take, until
 WAITING = "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
 FREEZES = """
 import os, signal, sys
-from substrate.storage import postgres
+from substrate.storage.postgres import database as postgres
 postgres.FROZEN_SECONDS = float(sys.argv[2])
 with postgres.PostgresDatabase(sys.argv[1]).write() as sql:
     sql.run("INSERT INTO cursors VALUES ('operator', 'frozen', 0, 0)")

@@ -9,7 +9,7 @@ import pytest
 from harness import Runs
 from harness.testing import ScriptedModel, call
 from substrate import ExpectationFailed, Unauthorized, connect
-from substrate.storage.postgres import PostgresDatabase
+from substrate.storage.postgres.database import PostgresDatabase
 from tests.support.postgres import session, sql
 from tests.support.receivers import Receiver
 from tests.support.serving import serving
@@ -36,7 +36,8 @@ clerk = Agent(name="clerk", model="claude-sonnet-5-6", tools=[send])
 """
 HOLDS_A_LEASE = """
 import os, signal, sys
-from substrate.storage import postgres, postgres_signals
+from substrate.storage.postgres import database as postgres
+from substrate.storage.postgres import signals
 postgres_signals.LEASE_SECONDS = 1
 lock = postgres.PostgresDatabase(sys.argv[1]).try_lock("webhooks")
 print(lock.held, flush=True)

@@ -7,7 +7,8 @@ from contextlib import closing
 import pytest
 
 from substrate import Incompatible, Invalid, SubstrateError, connect
-from substrate.storage import postgres_schema, sqlite_schema
+from substrate.storage.postgres import schema as postgres_schema
+from substrate.storage.sqlite import schema as sqlite_schema
 from tests.support.postgres import PASSWORD, sql
 from tests.support.waiting import until
 

@@ -1,7 +1,7 @@
 import pytest
 
 from substrate import Conflict, CursorAhead, Invalid, NotFound
-from substrate.storage import subscriptions
+from substrate.storage.tables import subscriptions
 from tests.support.following import write
 from tests.support.processes import free_port
 

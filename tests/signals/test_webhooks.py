@@ -3,9 +3,10 @@ import asyncio
 import pytest
 
 from substrate import connect
-from substrate.signals import sending, webhooks
-from substrate.signals.webhooks import delivering
-from substrate.storage import subscriptions
+from substrate.storage.tables import subscriptions
+from substrate.webhooks import delivery as webhooks
+from substrate.webhooks import sending
+from substrate.webhooks.delivery import delivering
 from tests.support.following import Outage, write
 from tests.support.receivers import Receiver, hang
 from tests.support.waiting import until

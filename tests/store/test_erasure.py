@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from substrate import Conflict, EntityErased, Gone, Unavailable, connect
-from substrate.storage import sqlite
+from substrate.storage.sqlite import database as sqlite
 from tests.support.waiting import take
 
 SECRET = "zebrafinch"

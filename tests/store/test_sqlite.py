@@ -13,7 +13,9 @@ import httpx
 import pytest
 
 from substrate import Incompatible, Unavailable, connect
-from substrate.storage import filelock, sqlite, sqlite_schema
+from substrate.storage.sqlite import database as sqlite
+from substrate.storage.sqlite import filelock
+from substrate.storage.sqlite import schema as sqlite_schema
 from tests.support.waiting import take, until
 
 WRITER = """

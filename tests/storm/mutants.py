@@ -56,7 +56,7 @@ def forgotten_key(append, engine, request):
     return append(engine, request._replace(key_owner=token_hex()))
 
 
-@mutant("arrays", "substrate.storage.append:Batch._whole_or_nothing")
+@mutant("arrays", "substrate.storage.commit.append:Batch._whole_or_nothing")
 def torn_array(whole_or_nothing, batch, request):
     """The writes before a rejected one stay."""
     return (
@@ -99,7 +99,7 @@ def loose_pin(admit, write, state):
     return []
 
 
-@mutant("pins", "substrate.storage.append:Batch._append")
+@mutant("pins", "substrate.storage.commit.append:Batch._append")
 def empty_unpin(append, batch, request, draft, **options):
     """An `unpin` forgets the values that it should keep."""
     if draft.write.op == "unpin":
@@ -107,14 +107,14 @@ def empty_unpin(append, batch, request, draft, **options):
     return append(batch, request, draft, **options)
 
 
-@mutant("forks", "substrate.storage.append:Batch._inherit")
+@mutant("forks", "substrate.storage.commit.append:Batch._inherit")
 def late_fork(inherit, batch, source):
     """A fork starts from the latest version, whichever it named."""
     inherit(batch, source)
     return inherit(batch, source.model_copy(update={"version": None}))
 
 
-@mutant("links", "substrate.storage.links.merged")
+@mutant("links", "substrate.storage.tables.links.merged")
 def sticky_link(merged, register, header):
     """An `unlink` links. `verify` makes the same mistake, so it passes."""
     return merged(register, header.model_copy(update={"op": "link"}))
@@ -147,7 +147,7 @@ async def eager_cursor(find_place, consumer):
     consumer._position = (await consumer._store.info()).position
 
 
-@mutant("snapshots", "substrate.storage.snapshots.save")
+@mutant("snapshots", "substrate.storage.tables.snapshots.save")
 def garbled_snapshot(save, sql, current, past):
     """A value changes on its way into the stored snapshot."""
 

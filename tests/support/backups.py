@@ -4,8 +4,8 @@ import asyncio
 from contextlib import closing
 
 from substrate.model.records import Writer
-from substrate.storage import backup
 from substrate.storage.addresses import is_postgres, open_database
+from substrate.storage.maintenance import backup
 
 _WRITER = Writer(id="local", tier="local")
 

@@ -7,7 +7,7 @@ import sys
 from contextlib import contextmanager
 
 from substrate.cli.main import main
-from substrate.storage import copying
+from substrate.storage.maintenance import copying
 
 
 def die(*_):
@@ -38,7 +38,7 @@ def without_hard_links():
 
 
 def at_the_commit(*, after):
-    from substrate.storage.postgres import PostgresDatabase
+    from substrate.storage.postgres.database import PostgresDatabase
 
     write = PostgresDatabase.write
 

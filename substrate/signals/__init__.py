@@ -1,1 +1,0 @@
-"""Tells the outside about commits: the live feed and webhooks."""

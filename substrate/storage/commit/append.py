@@ -1,0 +1,321 @@
+"""Appending to the log: look up the key, check the write, merge it, chain it.
+
+A `Batch` is one transaction's worth. It reads what it needs in a few queries, works in memory, and inserts in a few
+more, so a large group costs about as many statements as one write.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import NamedTuple
+
+from substrate.errors import HasForks, SubstrateError
+from substrate.model import admission, entries, jsontext, names, schemas, times
+from substrate.model.admission import Draft
+from substrate.model.entries import Entry
+from substrate.model.header import (
+    CHAIN_START,
+    SALT_BYTES,
+    Change,
+    Header,
+    Inherited,
+    Payload,
+    extend_chain,
+    read_change,
+    read_header,
+)
+from substrate.model.limits import StoreLimits
+from substrate.model.merge import State, merge
+from substrate.model.records import Receipt, Writer, trusted
+from substrate.model.replicas import Arrival
+from substrate.model.writes import ForkSource, Write, locate
+from substrate.storage.commit import arrivals
+from substrate.storage.database import Sql, WouldWait, chunks, marks, savepoint
+from substrate.storage.tables import erasure, history, links, log, snapshots
+from substrate.storage.tables.origins import Origin
+
+_NOTHING_TO_UNDO = nullcontext()
+
+
+class Append(NamedTuple):
+    """One caller's request: writes that commit whole or not at all."""
+
+    writer: Writer
+    drafts: list[Draft]
+    proof: bytes | None = None
+    key_owner: str | None = None  # whose idempotency keys these are, if not the writer's
+    guard: Callable[[Batch, Write], None] | None = None  # may refuse each write, a cascaded one too
+    then: Callable[[Sql, list[Receipt]], None] | None = None  # shares the transaction, and may still refuse
+    arrivals: Sequence[Arrival] = ()  # observations from a peer; only the new ones get a receipt
+    allow: Callable[[Batch, Arrival], None] | None = None  # may refuse each new one
+
+    @property
+    def erases(self) -> bool:
+        return any(draft.write.op == "erase" for draft in self.drafts) or any(
+            arrival.header.op == "erase" for arrival in self.arrivals
+        )
+
+
+class _Staged(NamedTuple):
+    entry: Entry
+    before: State
+    after: State
+
+
+class Batch:
+    def __init__(
+        self,
+        sql: Sql,
+        origin: Origin,
+        limits: StoreLimits,
+        now_ms: int,
+        requests: Sequence[Append],
+        recent: snapshots.Recent | None = None,
+        *,
+        at_once: bool = False,
+    ) -> None:
+        self._recent, self._at_once = recent, at_once
+        self.sql, self.now_ms, self._origin, self._limits = sql, now_ms, origin, limits
+        last = sql.one("SELECT position, chain FROM log ORDER BY position DESC LIMIT 1")
+        self._position, self._chain = last or (0, CHAIN_START)
+        entities = {draft.write.entity for request in requests for draft in request.drafts}
+        entities |= {_policy_of(entity) for entity in entities}
+        entities.update(arrival.header.entity for request in requests for arrival in request.arrivals)
+        self._states = snapshots.load(sql, list(entities), recent)
+        self._keys = _used_keys(sql, requests)
+        self._pending: list[_Staged] = []
+        self._salts = _salts(sum([len(request.drafts) for request in requests]))
+
+    def state(self, entity: str) -> State:
+        """As the writes so far have left it."""
+        if entity not in self._states:
+            self._states |= snapshots.load(self.sql, [entity])
+        return self._states[entity]
+
+    def append(self, request: Append) -> list[Receipt]:
+        """Stage a request. If it is refused, the batch is as it was."""
+        receipts = []
+        with self._whole_or_nothing(request):
+            for index, draft in enumerate(request.drafts):
+                try:
+                    receipts.append(self._append(request, draft))
+                except SubstrateError as error:
+                    raise locate(error, index, len(request.drafts)) from None
+            if request.arrivals:
+                for arrival in arrivals.new(self.sql, request.arrivals, self.state):
+                    receipts.append(self._receive(request, arrival))
+            if request.then:
+                request.then(self.sql, receipts)
+        return receipts
+
+    def flush(self) -> None:
+        """Insert what is staged, and what derives from it. The transaction's owner commits."""
+        if not (pending := self._pending):
+            return
+        self._pending = []
+        self.sql.insert("log", Entry._fields, [each.entry for each in pending])
+        latest = {each.entry.entity: each for each in pending}
+        current = [snapshots.row(entity, each.entry.position, each.after) for entity, each in latest.items()]
+        if self._recent:
+            for row, each in zip(current, latest.values(), strict=True):
+                if each.before.version:  # most new entities are not written again soon
+                    self._recent.keep(row[-2], row[-1], each.after)
+        past = [snapshots.past_row(each.entry.entity, each.after) for each in pending]
+        snapshots.save(self.sql, current, list(filter(None, past)))
+        for entry, before, after in pending:
+            if entry.target:
+                links.record(self.sql, read_header(entry.header), read_change(entry.change))
+            links.follow_references(self.sql, entry.entity, before, after)
+
+    def _append(self, request: Append, draft: Draft, *, cascaded: bool = False) -> Receipt:
+        write = draft.write
+        if request.guard:
+            request.guard(self, write)
+        key = (request.key_owner or request.writer.id, write.idempotency_key) if write.idempotency_key else None
+        if key and (first := self._keys.get(key)):
+            admission.check_replay(draft, first)
+            return entries.receipt(first, read_header(first.header), replayed=True)
+
+        before = self.state(write.entity)
+        shadowed = admission.admit(write, before)
+        change, inherits = read_change(draft.change), None
+        if write.op == "unpin":
+            change["copied"] = {name: before.fields[name] for name in write.unset if name in before.fields}
+        elif write.source:
+            change["copied"], inherits = self._inherit(write.source)
+        elif write.op == "erase" and not cascaded:
+            self._erase_forks(request, write)
+        encoded = jsontext.encode(change) if "copied" in change else draft.change
+        payload = Payload(next(self._salts), encoded, draft.body, request.proof)
+        header = self._header(request.writer, write, payload, before, shadowed, inherits)
+        after, changed = merge(before, header, change)
+        admission.check_size(write.entity, before, after, self._limits)
+        schema = self.state(_policy_of(write.entity)).fields.get("schema")
+        if schema is not None and write.op in ("observe", "correct", "fork"):
+            if self._at_once:  # a schema can take any time
+                raise WouldWait
+            schemas.check_fields(write.entity, schema, after.fields)
+
+        header_bytes = header.encode()
+        entry = Entry(
+            header.seq,
+            after.version,
+            *entries.indexed(header, change),
+            foreign_id=None,
+            key_owner=key[0] if key else None,
+            idempotency_key=write.idempotency_key,
+            changed=jsontext.encode(changed),
+            chain=extend_chain(self._chain, header.seq, header_bytes),
+            seal=None,
+            header=header_bytes,
+            salt=payload.salt,
+            change=payload.change,
+            proof=payload.proof,
+            body=payload.body,
+        )
+        self._stage(_Staged(entry, before, after), header)
+        if key:
+            self._keys[key] = entry
+        return entries.receipt(entry, header, replayed=False)
+
+    def _receive(self, request: Append, arrival: Arrival) -> Receipt:
+        """What its origin admitted is merged here without asking again."""
+        if request.allow:
+            request.allow(self, arrival)
+        header, payload, position = arrival.header, arrival.payload, self._next_position
+        before = self.state(header.entity)
+        after, changed = merge(before, header, arrival.change)
+        entry = Entry(
+            position,
+            after.version,
+            *entries.indexed(header, arrival.change),
+            foreign_id=header.id,
+            key_owner=None,
+            idempotency_key=None,
+            changed=entries.pack_changed(header, after, changed),
+            chain=extend_chain(self._chain, position, arrival.encoded),
+            seal=arrival.seal,
+            header=arrival.encoded,
+            **(payload._asdict() if payload else dict.fromkeys(Payload._fields)),
+        )
+        self._stage(_Staged(entry, before, after), header)
+        return entries.receipt(entry, header, replayed=False)
+
+    @property
+    def _next_position(self) -> int:
+        return max(int(self._position) + 1, self._origin.first_position)
+
+    def _header(
+        self,
+        writer: Writer,
+        write: Write,
+        payload: Payload,
+        before: State,
+        shadowed: list[str],
+        inherits: Inherited | None,
+    ) -> Header:
+        origin = self._origin.origin
+        return trusted(
+            Header,
+            {
+                "v": 1,
+                "origin": origin,
+                "seq": self._next_position,
+                "entity": write.entity,
+                "op": write.op,
+                "writer": writer.id,
+                "tier": writer.tier,
+                "recorded_at": self.now_ms,
+                "digest": payload.digest(),
+                "kind": write.kind,
+                "observed_at": None if write.observed_at is None else times.to_ms(write.observed_at),
+                "caused_by": write.caused_by,
+                "previous": before.frontier.get(origin, 0),
+                "frontier": {other: seq for other, seq in before.frontier.items() if other != origin},
+                "shadowed": shadowed,
+                "inherits": inherits,
+            },
+        )
+
+    def _stage(self, staged: _Staged, header: Header) -> None:
+        entry = staged.entry
+        self._position, self._chain, self._states[entry.entity] = entry.position, entry.chain, staged.after
+        self._pending.append(staged)
+        if header.op == "erase":
+            self.flush()
+            erasure.destroy(self.sql, entry.entity, entry.position)
+            if not staged.before.erased:
+                self._keys = {key: used for key, used in self._keys.items() if used.entity != entry.entity}
+
+    def _inherit(self, source: ForkSource) -> tuple[Change, Inherited]:
+        self.flush()  # the source may have been written in this very batch
+        admission.refuse_hidden(source.entity, history.current(self.sql, source.entity))
+        owner, state = history.past(self.sql, source.entity, source.version, source.observation)
+        return state.fields, Inherited(entity=owner, count=state.version, frontier=dict(state.frontier))
+
+    def _erase_forks(self, request: Append, write: Write) -> None:
+        self.flush()
+        forks = erasure.living_forks(self.sql, write.entity, self._limits.array_writes)
+        if forks and not write.cascade:
+            raise HasForks(
+                f"{write.entity} has forks, which hold copies of its fields. Nothing was erased. "
+                "Erase them first, or ask for a cascade.",
+                entity=write.entity,
+            )
+        # The signature was over the first entity's erase, so it proves nothing about these.
+        writer = request.writer.model_copy(update={"tier": "token"}) if request.proof else request.writer
+        for fork in reversed(forks):
+            [draft] = admission.draft([Write(entity=fork, op="erase", kind=write.kind, cascade=True)], self._limits)
+            if not self.state(fork).erased:
+                self._append(request._replace(writer=writer, proof=None), draft, cascaded=True)
+
+    def _whole_or_nothing(self, request: Append) -> AbstractContextManager[None]:
+        writes_early = bool(request.then or request.arrivals)
+        for draft in request.drafts:
+            writes_early = writes_early or draft.write.op in ("fork", "erase")
+        # A lone write is refused before it changes anything.
+        return _NOTHING_TO_UNDO if len(request.drafts) == 1 and not writes_early else self._undoing(writes_early)
+
+    @contextmanager
+    def _undoing(self, writes_early: bool) -> Iterator[None]:
+        with ExitStack() as undo:
+            if writes_early:
+                self.flush()
+                undo.enter_context(savepoint(self.sql))
+            before = self._position, self._chain, dict(self._states), dict(self._keys), list(self._pending)
+            try:
+                yield
+            except SubstrateError:
+                self._position, self._chain, self._states, self._keys, self._pending = before
+                raise
+
+
+def _salts(expected: int) -> Iterator[bytes]:
+    """Drawn together, since each draw gives up the interpreter lock."""
+    while True:
+        drawn = os.urandom(SALT_BYTES * max(expected, 1))
+        for start in range(0, len(drawn), SALT_BYTES):
+            yield drawn[start : start + SALT_BYTES]
+
+
+def _policy_of(entity: str) -> str:
+    return f"_policy/{names.type_of(entity)}"
+
+
+def _used_keys(sql: Sql, requests: Sequence[Append]) -> dict[tuple[str | None, str | None], Entry]:
+    wanted = defaultdict(list)
+    for request in requests:
+        for draft in request.drafts:
+            if draft.write.idempotency_key:
+                wanted[request.key_owner or request.writer.id].append(draft.write.idempotency_key)
+    return {
+        (entry.key_owner, entry.idempotency_key): entry
+        for owner, keys in wanted.items()
+        for some in chunks(keys)
+        for entry in log.select(
+            sql, f"key_owner = ? AND idempotency_key IN ({marks(len(some))})", owner, *some, bodies=True
+        )
+    }

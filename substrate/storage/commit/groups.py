@@ -1,0 +1,124 @@
+"""Committing a group of requests in one transaction. A refused request does not disturb the others in its group."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from substrate.errors import SubstrateError, TooLarge, Unavailable
+from substrate.model.limits import StoreLimits
+from substrate.model.records import Receipt
+from substrate.storage.clock import now_ms
+from substrate.storage.commit.append import Append, Batch
+from substrate.storage.database import Database, Sql, WouldWait, outcome_of, savepoint, undecodable
+from substrate.storage.tables import erasure, snapshots
+from substrate.storage.tables.origins import Origin
+
+Work = Append | Callable[[Sql], Any]
+
+_SMALL_WRITES, _SMALL_BYTES = 64, 128 * 2**10
+
+
+def is_small(works: Sequence[Work]) -> bool:
+    """Whether these look quick. What they turn out to read, or a schema, can still say otherwise."""
+    writes = size = 0
+    for work in works:
+        if not isinstance(work, Append) or work.arrivals:
+            return False
+        for draft in work.drafts:
+            writes, size = writes + 1, size + draft.size
+            if draft.write.op == "erase":
+                return False
+    return writes <= _SMALL_WRITES and size <= _SMALL_BYTES
+
+
+class Groups:
+    """Blocking, and for one thread at a time."""
+
+    def __init__(self, database: Database, origin: Origin, limits: StoreLimits) -> None:
+        self._database, self._origin, self._limits = database, origin, limits
+        self._recent = snapshots.Recent()
+        self.on_commit: Callable[[int, float], None] | None = None  # is given new observations and seconds
+
+    def commit(self, works: Sequence[Work]) -> list[Any]:
+        """Each one's result, or its exception. An erase gets its receipt only once the bytes are gone."""
+        try:
+            outcomes = self._commit(works, False, None)
+        except _Mixed:
+            return [self.commit([work])[0] for work in works]
+        erases = [
+            index
+            for index, work in enumerate(works)
+            if isinstance(work, Append) and work.erases and not isinstance(outcomes[index], Exception)
+        ]
+        try:
+            if erases:
+                self.scrub()
+        except SubstrateError as error:
+            for index in erases:
+                outcomes[index] = Unavailable(f"The erasure is saved, and its content can no longer be read. {error}")
+        return outcomes
+
+    def commit_at_once(self, works: Sequence[Work], staged: Callable[[], None] | None = None) -> list[Any] | None:
+        """None, with nothing done, unless they are quick and the lock is free. `staged` is called before the I/O."""
+        try:
+            return self._commit(works, True, staged) if is_small(works) else None
+        except (WouldWait, _Mixed):
+            return None
+
+    def scrub(self) -> None:
+        self._recent = snapshots.Recent()
+        with self._database.read() as sql:
+            needed = erasure.needs_scrub(sql)
+        if needed:
+            self._database.scrub()
+
+    def _commit(self, works: Sequence[Work], at_once: bool, staged: Callable[[], None] | None) -> list[Any]:
+        started, transaction = time.monotonic(), self._database.write(at_once=at_once)
+        try:
+            with transaction as sql:
+                outcomes = self._apply(sql, works, at_once, staged)
+        except WouldWait:
+            raise
+        except Exception as error:
+            if isinstance(error, SubstrateError) and not isinstance(error, TooLarge):
+                outcomes = [type(error)(str(error), **error.details) for _ in works]
+            elif len(works) == 1:
+                outcomes = [undecodable(error) if isinstance(error, ValueError) else error]
+            else:
+                raise _Mixed from None
+        except BaseException as interrupt:  # it can come just as the block begins or ends, and leave the locks held
+            transaction.__exit__(type(interrupt), interrupt, None)
+            raise
+        if self.on_commit:
+            self.on_commit(_new_observations(works, outcomes), time.monotonic() - started)
+        return outcomes
+
+    def _apply(self, sql: Sql, works: Sequence[Work], at_once: bool, staged: Callable[[], None] | None) -> list[Any]:
+        outcomes: list[Any] = []
+        if appends := [work for work in works if isinstance(work, Append)]:
+            batch = Batch(sql, self._origin, self._limits, now_ms(), appends, self._recent, at_once=at_once)
+            outcomes = [outcome_of(batch.append, request) for request in appends]
+            if staged:
+                staged()
+            batch.flush()
+        if len(appends) == len(works):
+            return outcomes
+        appended = iter(outcomes)
+        return [next(appended) if isinstance(work, Append) else outcome_of(_isolated, sql, work) for work in works]
+
+
+class _Mixed(Exception):
+    """A fault in one request rolled all of them back, so each needs a transaction of its own."""
+
+
+def _new_observations(works: Sequence[Work], outcomes: list[Any]) -> int:
+    receipts: list[Receipt] = []
+    for work, outcome in zip(works, outcomes, strict=True):
+        if isinstance(work, Append) and isinstance(outcome, list):
+            receipts += outcome
+    return len([receipt for receipt in receipts if not receipt.replayed])
+
+
+def _isolated(sql: Sql, work: Callable[[Sql], Any]) -> Any:
+    with savepoint(sql):
+        return work(sql)

@@ -1,0 +1,120 @@
+"""Group commit: whatever is waiting goes in one transaction, in order, and nobody is answered before it is on disk.
+
+One thread does this, unless the group is small and a quick disk can take it at once. Changing threads would then cost
+about as much as the commit, so it is made on the event loop.
+"""
+
+import asyncio
+import queue
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from substrate.errors import SubstrateError, Unavailable
+from substrate.storage.commit.append import Append
+from substrate.storage.commit.groups import Groups, Work
+from substrate.storage.database import IN_DOUBT, Database
+
+_GROUP_REQUESTS = 256
+_INTERRUPTED = f"The commit was interrupted. {IN_DOUBT}"
+
+
+class _Job(NamedTuple):
+    work: Work
+    done: asyncio.Future[Any]
+
+
+class Writer:
+    def __init__(self, database: Database, groups: Groups, loop: asyncio.AbstractEventLoop) -> None:
+        self._database, self._groups, self._loop = database, groups, loop
+        self.on_append: Callable[[], None] = lambda: None
+        self.handed_over = 0  # jobs that the thread has, and that are not answered yet
+        self._arrived: list[_Job] = []  # in this round of the loop, while the thread had none
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._committed: tuple[list[_Job], list[Any]] | None = None  # the thread's own, not yet reported
+        self._thread = threading.Thread(target=self._run, name="substrate-write", daemon=True)
+        self._thread.start()
+
+    # On the loop
+
+    def submit(self, work: Work) -> asyncio.Future[Any]:
+        job = _Job(work, self._loop.create_future())
+        if not self._arrived and (self.handed_over or not self._database.is_quick):
+            self._hand_over([job])
+        else:
+            if not self._arrived:
+                self._loop.call_soon(self._commit_arrived)
+            self._arrived.append(job)
+        return job.done
+
+    def stop(self) -> None:
+        """What was submitted is still committed. `join` waits for that."""
+        group, self._arrived = self._arrived, []
+        self._hand_over(group)
+        self._jobs.put(None)
+
+    def join(self) -> None:
+        self._thread.join()
+
+    def _commit_arrived(self) -> None:
+        group, outcomes = self._arrived, None
+        try:
+            self._arrived = []
+            if group and (outcomes := self._groups.commit_at_once([job.work for job in group])):
+                self._answer(group, outcomes)
+        except BaseException:  # a signal's handler has raised, and the loop may yet go on
+            self._arrived = []
+            self._answer(group, outcomes or [Unavailable(_INTERRUPTED) for _ in group])
+            raise
+        if not outcomes:
+            self._hand_over(group)
+
+    def _hand_over(self, jobs: list[_Job]) -> None:
+        self.handed_over += len(jobs)
+        for job in jobs:
+            self._jobs.put(job)
+
+    def _take_back(self, group: list[_Job], outcomes: list[Any]) -> None:
+        self.handed_over -= len(group)
+        self._answer(group, outcomes)
+
+    def _answer(self, group: list[_Job], outcomes: list[Any]) -> None:
+        appended = False
+        for (work, done), outcome in zip(group, outcomes, strict=True):
+            appended = appended or isinstance(work, Append)
+            if not done.done():
+                done.set_exception(outcome) if isinstance(outcome, Exception) else done.set_result(outcome)
+        if appended:
+            self.on_append()
+
+    # On the thread
+
+    def _run(self) -> None:
+        with suppress(SubstrateError):  # a process may have died between an erasure and its scrub
+            self._groups.scrub()
+        while group := self._next_group():
+            # Under load, the group before is reported once this one is staged. The loop then sends those replies
+            # while this thread waits for the disk, instead of competing with it for the interpreter.
+            works = [job.work for job in group]
+            outcomes = self._groups.commit_at_once(works, self._report) if self._committed else None
+            self._report()
+            self._committed = group, outcomes or self._groups.commit(works)
+            if self._jobs.empty():
+                self._report()
+        self._report()
+
+    def _next_group(self) -> list[_Job]:
+        group: list[_Job] = []
+        while not group or (len(group) < _GROUP_REQUESTS and not self._jobs.empty()):
+            if not (job := self._jobs.get()):
+                self._jobs.put(None)
+                break
+            group.append(job)
+        return group
+
+    def _report(self) -> None:
+        committed, self._committed = self._committed, None
+        if committed:
+            with suppress(RuntimeError):  # the loop was closed with the store still open, so nobody waits
+                self._loop.call_soon_threadsafe(self._take_back, *committed)

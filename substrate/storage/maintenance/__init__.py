@@ -1,0 +1,1 @@
+"""Work on a whole store: verify, rebuild, back up, restore and move."""

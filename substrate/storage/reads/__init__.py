@@ -1,0 +1,1 @@
+"""Queries that answer a caller: lists, histories, the timeline and search."""

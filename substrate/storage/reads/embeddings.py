@@ -1,0 +1,64 @@
+"""Embeddings of snapshots: outside the log, replaced by newer ones, and erased with their entity."""
+
+import heapq
+import struct
+from collections.abc import Callable, Iterator
+
+from substrate.errors import Conflict
+from substrate.model import names, paging
+from substrate.model.embeddings import NewEmbeddings
+from substrate.model.limits import MAX_PAGE
+from substrate.model.records import Page, Snapshot
+from substrate.storage.database import Sql
+from substrate.storage.reads import search
+from substrate.storage.tables import snapshots
+
+_COLUMNS = ("entity", "type", "model", "version", "vector")
+
+
+def save(sql: Sql, new: NewEmbeddings) -> None:
+    """One that arrives late, after a newer one or after an erasure, is dropped."""
+    if sql.one("SELECT 1 FROM (SELECT model FROM embeddings LIMIT 1) AS some_row WHERE model != ?", new.model):
+        sql.run("DELETE FROM embeddings")
+    states = snapshots.load(sql, [item.entity for item in new.items])
+    for item in new.items:
+        newer = sql.one("SELECT 1 FROM embeddings WHERE entity = ? AND version > ?", item.entity, item.version)
+        if item.version <= states[item.entity].version and not states[item.entity].erased and not newer:
+            vector = struct.pack(f"<{len(item.vector)}f", *item.vector)
+            row = (item.entity, names.type_of(item.entity), new.model, item.version, vector)
+            sql.insert("embeddings", _COLUMNS, [row], replace_on=["entity"])
+
+
+def model(sql: Sql) -> str:
+    if not (row := sql.one("SELECT model FROM embeddings LIMIT 1")):
+        raise Conflict("Nothing has an embedding yet, so there is no meaning to search by. Run `substrate embed`.")
+    return str(row[0])
+
+
+def page(
+    sql: Sql,
+    score: Callable[[list[bytes]], list[float]],
+    dimensions: int,
+    type: str | None,
+    after: str | None,
+    limit: int,
+    sees: paging.Sees = None,
+) -> Page[Snapshot]:
+    """The nearest snapshots, by a scan of every vector."""
+
+    def scored() -> Iterator[tuple[float, str]]:
+        last = ""
+        while rows := sql.all(
+            "SELECT e.entity, vector FROM embeddings e JOIN snapshots s ON s.entity = e.entity WHERE e.entity > ? "
+            f"AND deleted = 0 AND e.type = coalesce(?, e.type) AND length(vector) = ? "
+            f"ORDER BY e.entity LIMIT {MAX_PAGE}",
+            last,
+            type,
+            4 * dimensions,
+        ):
+            last = rows[-1][0]
+            if rows := [row for row in rows if not sees or sees(row[0])]:
+                yield from zip(score([vector for _, vector in rows]), (entity for entity, _ in rows), strict=True)
+
+    nearest = heapq.nlargest(search.offset(after) + limit + 1, scored())
+    return search.results(sql, (entity for _, entity in nearest), after, limit)

@@ -1,0 +1,85 @@
+"""Pages of an entity's observations, inherited ones included: whole, or only their contents."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from substrate.model import entries, jsontext
+from substrate.model.limits import MAX_PAGE, PAGE_BYTES
+from substrate.model.records import Content, Observation, Page, page_of
+from substrate.storage.database import Sql
+from substrate.storage.tables import history, log
+
+T = TypeVar("T")
+
+_STRETCH = "entity = ? AND version >= ? AND version < ? ORDER BY version"
+_SMALL_BYTES = PAGE_BYTES // MAX_PAGE
+_IF_SMALL = f"CASE WHEN {log.WHOLE_SIZE} <= {_SMALL_BYTES} THEN"
+_CONTENTS = (
+    f"SELECT version, foreign_id, header, {log.WHOLE_SIZE}, {_IF_SMALL} change END, {_IF_SMALL} body END "
+    f"FROM log WHERE {_STRETCH}"
+)
+
+
+class Stretch(NamedTuple):
+    """Versions of one entity in a row, as part of the history of that entity or of a fork."""
+
+    entity: str
+    start: int
+    end: int
+    shift: int  # from a stored version to its place in that history
+    blank: bool  # the fork was erased, though its source keeps what it had inherited
+
+
+Reader = Callable[[Sql, Stretch, int], tuple[list[T], int]]
+"""Gives the stretch up to any gap, or up to where it has used the bytes that it may, and the bytes that are left."""
+
+
+def page(sql: Sql, read: Reader[T], entity: str, after: int, limit: int) -> Page[T]:
+    state = history.current(sql, entity)
+    items: list[T] = []
+    room = PAGE_BYTES
+    while after < state.version and len(items) < limit and room > 0:
+        if not (place := history.locate(sql, entity, after + 1)):
+            # A peer's fork may inherit what never arrived here. Its own observations still follow.
+            own = sql.all("SELECT min(version) FROM log WHERE entity = ? AND version > ?", entity, after + 1)[0][0]
+            if own is None:
+                break
+            after = own - 1
+            continue
+        end, blank = place.version + min(place.reach, limit - len(items)), state.erased and place.entity != entity
+        found, room = read(sql, Stretch(place.entity, place.version, end, after + 1 - place.version, blank), room)
+        items += found
+        after += len(found)
+    return page_of(items, after if items and after < state.version else None)
+
+
+def whole(sql: Sql, stretch: Stretch, room: int) -> tuple[list[Observation], int]:
+    items = []
+    for version, entry in enumerate(log.page(sql, _STRETCH, *stretch[:3], bodies=True, room=room), stretch.start):
+        if entry.version != version:
+            break
+        if stretch.blank:
+            entry = entry._replace(change=None, body=None, changed=b"[]")
+        room -= len(entry.change or b"") + len(entry.body or b"")
+        items.append(entries.observation(entry._replace(version=version + stretch.shift) if stretch.shift else entry))
+    return items, room
+
+
+def contents(sql: Sql, stretch: Stretch, room: int) -> tuple[list[Content], int]:
+    """One query brings all the small payloads, which together cannot overfill a page. Large ones follow singly."""
+    entity, start, end, shift, blank = stretch
+    items = []
+    for version, (stored, foreign_id, header, size, change, body) in enumerate(
+        sql.all(_CONTENTS, entity, start, end), start
+    ):
+        if stored != version or room <= 0:
+            break
+        if blank:
+            change = body = None
+        elif size > _SMALL_BYTES:
+            [(change, body)] = sql.all("SELECT change, body FROM log WHERE entity = ? AND version = ?", entity, version)
+        room -= size
+        origin, kind = foreign_id and foreign_id.partition("-")[0], jsontext.decode(header).get("kind")
+        fields = entries.written_fields(jsontext.decode(change)) if change else {}
+        items.append(Content(version + shift, entity, origin, kind, fields, body and jsontext.decode(body)))
+    return items, room

@@ -1,0 +1,285 @@
+"""A SQLite file as a `Database`: write-ahead logged, synced at every commit, and shared safely between processes.
+
+Every write and checkpoint holds one file lock. That queues writers fairly, so no caller sees "database is locked", and
+it avoids the WAL-reset bug of SQLite before 3.51.3, which needs a write and a checkpoint to overlap.
+"""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from substrate.errors import Unavailable
+from substrate.storage.database import Corrupt, Lock, Row, Sql, WouldWait, insert_statements, lock_held
+from substrate.storage.sqlite import filelock
+from substrate.storage.sqlite import schema as sqlite_schema
+from substrate.storage.sqlite.text_index import SqliteTexts
+
+LOCK_SECONDS = 60.0
+SCRUB_WAIT_SECONDS = 10.0
+_PAGE_BYTES = 8192  # agents' rows run to a few KB, and waste much of a smaller page
+_WAL_PAGES = 1800  # checkpoint past this; it is just under the size to which the file is cut back
+_WAL_LIMIT_BYTES = 32 * 2**20  # wait for readers past this, so that overlapping ones cannot let it grow for ever
+_READER_WAIT_SECONDS = 0.25
+_QUICK_SECONDS = 0.002
+_GLANCE_ROWS, _GLANCE_BYTES = 160, 128 * 2**10
+_FAULTS = (sqlite3.Error, OSError)
+_REFUSED = "refused a write", "Nothing was written. Check the disk's space, then try again."
+_IN_DOUBT = (
+    "failed during a commit",
+    "The write may or may not be saved. Check the disk's space, then send it again with the same idempotency key, or "
+    "read the entity first.",
+)
+
+
+class Transaction(Sql):
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._execute = connection.execute
+
+    @property
+    def texts(self) -> SqliteTexts:
+        return SqliteTexts(self)
+
+    def all(self, statement: str, *parameters: Any) -> list[Row]:
+        return self._execute(statement, parameters).fetchall()
+
+    def run(self, statement: str, *parameters: Any) -> int:
+        return self._execute(statement, parameters).rowcount
+
+    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], replace_on: Sequence[str] = ()) -> None:
+        for statement, parameters in insert_statements(table, columns, rows, replace_on):
+            self._execute(statement, parameters)
+
+    def contains(self, column: str) -> str:
+        return f"instr({column}, ?) > 0"
+
+
+class _Glance(Transaction):
+    """Gives up once it has read more than can be dealt with in a moment."""
+
+    _rows_left, _bytes_left = _GLANCE_ROWS, _GLANCE_BYTES
+
+    def all(self, statement: str, *parameters: Any) -> list[Row]:
+        cursor = self._execute(statement, parameters)
+        rows = cursor.fetchmany(self._rows_left)
+        self._rows_left -= len(rows) + 1
+        self._bytes_left -= sum([len(cell) for row in rows for cell in row if type(cell) is bytes])
+        if self._rows_left <= 0 or self._bytes_left <= 0:
+            cursor.close()
+            raise WouldWait
+        return rows
+
+
+class SqliteDatabase:
+    is_quick = False
+    poll_seconds = 0.025
+
+    def __init__(self, path: str) -> None:
+        self._path = os.path.realpath(os.path.expanduser(path))  # every name for the file must share one lock
+        self._readers: list[sqlite3.Connection] = []
+        self._writing = threading.Lock()
+        self._wal_path, self._wal_limit = f"{self._path}-wal", _WAL_LIMIT_BYTES
+        self._patience = LOCK_SECONDS
+        with self._failing_as("cannot be opened", "Check that its folder exists and that you may write there."):
+            current = self._peek_format() == len(sqlite_schema.MIGRATIONS)
+            self._lock = filelock.FileLock(f"{self._path}-lock")
+            try:
+                self._writer = self._connect() if current else self._set_up()
+            except BaseException:
+                self._lock.close()
+                raise
+
+    @contextmanager
+    def read(self, *, at_once: bool = False) -> Iterator[Sql]:
+        try:
+            try:
+                connection = self._readers.pop()
+            except IndexError:
+                connection = self._connect()
+                connection.execute("PRAGMA query_only = ON")
+            try:
+                connection.execute("BEGIN")
+                yield (_Glance if at_once else Transaction)(connection)
+            finally:
+                connection.rollback()
+                self._readers.append(connection)
+        except _FAULTS as error:
+            raise self._failure(error, "cannot be read", "Check the disk, then try again.") from error
+
+    @contextmanager
+    def write(self, *, at_once: bool = False, sealed_too: bool = False) -> Iterator[Sql]:
+        connection, words = self._writer, _REFUSED
+        if at_once and (self._writing.locked() or self._wal_bytes() > _WAL_LIMIT_BYTES):
+            raise WouldWait
+        with self._writing:
+            try:
+                try:
+                    self._begin(at_once)
+                    sql, changes = (_Glance if at_once else Transaction)(connection), connection.total_changes
+                    self._check_writable(sealed_too)
+                    yield sql
+                    words, started = _IN_DOUBT, time.monotonic()
+                    connection.commit()
+                    if connection.total_changes != changes:  # or nothing was synced
+                        self.is_quick = time.monotonic() - started < _QUICK_SECONDS
+                finally:
+                    self._roll_back()
+                if not at_once:
+                    self._bound_wal()
+            except _FAULTS as error:
+                raise self._failure(error, *words) from error
+            finally:
+                self._lock.release()
+
+    def watch(self, wake: Callable[[], None]) -> None:
+        """SQLite cannot tell, so it is polled often."""
+
+    def try_lock(self, name: str) -> Lock | None:
+        with self._failing_as("cannot be locked", "Check that you may write to its folder."):
+            return filelock.try_lock(f"{self._path}-{name}")
+
+    def scrub(self) -> None:
+        # Even with secure_delete, SQLite leaves stale copies of rows in pages that it has rearranged. Only writing
+        # the file anew removes them all.
+        execute = self._writer.execute
+        remedy = "Free disk space, close other programs that read the file, then erase the entity again."
+        with self._failing_as("may still hold erased bytes", remedy), self._exclusive():
+            self._be_patient(LOCK_SECONDS)
+            execute("INSERT INTO search_words (search_words) VALUES ('optimize')")
+            execute("PRAGMA temp_store = FILE")  # or the whole copy would be held in memory
+            try:
+                execute("VACUUM")
+            finally:
+                execute("PRAGMA temp_store = MEMORY")
+            if not self._empty_wal(SCRUB_WAIT_SECONDS):
+                raise sqlite3.OperationalError("a reader is holding the write-ahead log")
+            execute("UPDATE erasures SET scrubbed = 1 WHERE scrubbed = 0")
+
+    def close(self) -> None:
+        for connection in (*self._readers, self._writer):
+            connection.close()
+        self._lock.close()
+
+    def _peek_format(self) -> int:
+        """Read-only, so that a file that is refused is not even checkpointed."""
+        if not os.path.isfile(self._path):
+            return 0
+        with closing(sqlite3.connect(f"{Path(self._path).as_uri()}?mode=ro", uri=True, timeout=LOCK_SECONDS)) as peek:
+            try:
+                return sqlite_schema.stored_format(peek, self._path)
+            except sqlite3.DatabaseError as error:
+                if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
+                    raise sqlite_schema.not_a_store(self._path) from None
+                return 0  # it needs recovery, and is checked again under the lock
+
+    def _set_up(self) -> sqlite3.Connection:
+        with self._exclusive():
+            with suppress(FileExistsError):  # private, since it holds the instance's key and webhook secrets
+                os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+            connection = self._connect()
+            try:
+                sqlite_schema.stored_format(connection, self._path)
+                connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
+                connection.execute("PRAGMA journal_mode = WAL")
+                connection.execute("BEGIN IMMEDIATE")
+                sqlite_schema.migrate(connection, self._path)
+                connection.commit()
+            except BaseException:
+                connection.close()
+                raise
+            return connection
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self._path, isolation_level=None, check_same_thread=False, timeout=LOCK_SECONDS, cached_statements=512
+        )
+        for setting in (
+            "synchronous = FULL",
+            "fullfsync = ON",  # without it, macOS syncs only as far as the drive's cache
+            "temp_store = MEMORY",
+            "secure_delete = OFF",  # it would slow every write, and `scrub` does more
+            f"wal_autocheckpoint = {_WAL_PAGES}",
+            f"journal_size_limit = {_WAL_LIMIT_BYTES // 2}",
+        ):
+            connection.execute(f"PRAGMA {setting}")
+        return connection
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        with self._writing:
+            try:
+                self._wait_for_lock()
+                yield
+            finally:
+                self._lock.release()
+
+    def _wait_for_lock(self) -> None:
+        if not self._lock.acquire(LOCK_SECONDS):
+            raise lock_held(self._path, LOCK_SECONDS, "Look for a stopped or stuck process")
+
+    def _roll_back(self) -> None:
+        if self._writer.in_transaction:
+            with suppress(sqlite3.Error):
+                self._writer.rollback()
+
+    def _begin(self, at_once: bool) -> None:
+        self._roll_back()  # an interrupt may have cut the last one's clean-up short
+        if not at_once:
+            self._wait_for_lock()
+        elif not self._lock.try_acquire():
+            raise WouldWait
+        self._be_patient(0 if at_once else LOCK_SECONDS)
+        try:
+            self._writer.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError as error:
+            if at_once and error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:  # another program is writing
+                raise WouldWait from None
+            raise
+
+    def _check_writable(self, sealed_too: bool) -> None:
+        """Another process may have migrated or moved the store since it was opened."""
+        sql = Transaction(self._writer)
+        [(version,)] = sql.all("PRAGMA user_version")
+        sqlite_schema.refuse_newer(version, self._path)
+        if not sealed_too and (seal := sqlite_schema.seal(sql)):
+            raise Unavailable(f"Nothing was written. {sqlite_schema.where_it_went(f'The store {self._path}', *seal)}")
+
+    def _be_patient(self, seconds: float) -> None:
+        if seconds != self._patience:
+            self._writer.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
+            self._patience = seconds
+
+    def _wal_bytes(self) -> int:
+        try:
+            return os.stat(self._wal_path).st_size
+        except OSError:
+            return 0
+
+    def _bound_wal(self) -> None:
+        if (size := self._wal_bytes()) < _WAL_LIMIT_BYTES:
+            self._wal_limit = _WAL_LIMIT_BYTES
+        elif size > self._wal_limit:
+            # If an outside reader never lets go, wait for it once in a while rather than at every commit.
+            self._wal_limit = size + _WAL_LIMIT_BYTES // 4
+            with suppress(sqlite3.Error):  # the commit has happened, so nothing here may report a failure
+                self._empty_wal(_READER_WAIT_SECONDS)
+
+    def _empty_wal(self, seconds: float) -> bool:
+        self._be_patient(seconds)
+        return not self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
+
+    @contextmanager
+    def _failing_as(self, what: str, remedy: str) -> Iterator[None]:
+        try:
+            yield
+        except _FAULTS as error:
+            raise self._failure(error, what, remedy) from error
+
+    def _failure(self, error: Exception, what: str, remedy: str) -> Unavailable:
+        corrupt = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CORRUPT
+        cause = getattr(error, "strerror", None) or error
+        return (Corrupt if corrupt else Unavailable)(f"The store {self._path} {what}: {cause}. {remedy}")

@@ -1,0 +1,1 @@
+"""Portable SQL for each table, shared by writes and reads."""

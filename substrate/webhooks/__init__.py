@@ -1,0 +1,1 @@
+"""Delivers webhook subscriptions, each within the grants of its owner."""

@@ -1,0 +1,238 @@
+"""Delivers every subscription: in order, one request in flight, one attempt for each event.
+
+Each subscription has a task and a connection of its own, so a receiver that hangs delays only itself. Progress is
+saved for all of them together, a few times a second; after a crash, what was not yet saved is sent again. Of the
+processes that share a database, one delivers and the others stand by. One that loses the lock stops at once.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import aclosing, asynccontextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from substrate import registry
+from substrate.access.addresses import AddressGuard
+from substrate.access.callers import Member
+from substrate.access.guarded import GuardedStore, Shared, guarded
+from substrate.errors import SubstrateError, Unauthorized
+from substrate.model.events import Event
+from substrate.model.limits import DEFAULT_PAGE
+from substrate.model.principals import OPERATOR
+from substrate.storage.database import Lock, Sql
+from substrate.storage.tables import subscriptions
+from substrate.storage.tables.subscriptions import Attempt, Target
+from substrate.webhooks.sending import Sender, batches
+
+if TYPE_CHECKING:
+    from substrate.local import LocalStore
+
+TICK_SECONDS = 0.1  # how often progress is saved, and changed subscriptions are looked for
+OUTAGE_SECONDS = 1.0
+STOP_SECONDS = 1.0  # how long a request in flight may go on once the server stops
+_WAIT_SECONDS = 5
+
+logger = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def delivering(store: LocalStore, addresses: AddressGuard | None = None) -> AsyncIterator[None]:
+    """Deliver the store's webhooks for as long as the block runs."""
+    deliverer = _Deliverer(Shared(store, addresses or AddressGuard()))
+    task = asyncio.create_task(deliverer.run(), name="webhooks")
+    try:
+        yield
+    finally:
+        deliverer.stopping.set()
+        await task
+
+
+class _Deliverer:
+    """Keeps one lane running for each stored subscription, and saves what the lanes have done."""
+
+    def __init__(self, shared: Shared) -> None:
+        self._shared, self._store = shared, shared.store
+        self._lanes: dict[str, _Lane] = {}
+        self.stopping = asyncio.Event()
+
+    async def run(self) -> None:
+        while not self.stopping.is_set():
+            await self._rest(await _survive(self._deliver_if_free()))
+
+    async def _deliver_if_free(self) -> None:
+        if (lock := await asyncio.to_thread(self._store.engine.database.try_lock, "webhooks")) is None:
+            return
+        with lock:
+            try:
+                while lock.held and not self.stopping.is_set():
+                    saved = await _survive(self._save())
+                    await self._rest(await _survive(self._match(lock)) and saved)
+            finally:
+                await self._finish(lock)
+
+    async def _rest(self, well: bool) -> None:
+        try:
+            async with asyncio.timeout(TICK_SECONDS if well else OUTAGE_SECONDS):
+                await self.stopping.wait()
+        except TimeoutError:
+            pass
+
+    async def _match(self, lock: Lock) -> None:
+        epochs = await self._store.engine.read(subscriptions.epochs)
+        for id, lane in list(self._lanes.items()):
+            if id not in epochs:
+                lane.stop(now=True)
+            elif epochs[id] != lane.target.epoch:
+                lane.stop()
+            # A successor counts on from what is saved, so it has to wait for that.
+            if lane.task.done() and lane.progress == lane.saved:
+                del self._lanes[id]
+        for id in epochs.keys() - self._lanes.keys():
+            if target := await self._store.engine.read(partial(subscriptions.target, id=id)):
+                self._lanes[id] = _Lane(self._shared, target, lock)
+
+    async def _save(self) -> None:
+        unsaved = [
+            (lane, lane.progress, list(lane.attempts)) for lane in self._lanes.values() if lane.progress != lane.saved
+        ]
+
+        def save(sql: Sql) -> None:
+            for lane, progress, attempts in unsaved:
+                subscriptions.save(sql, lane.target, progress, attempts)
+
+        if unsaved:
+            await self._store.engine.write(save)
+        for lane, progress, _ in unsaved:
+            lane.saved = progress
+            while lane.attempts and lane.attempts[0].attempt <= progress.attempts:
+                lane.attempts.popleft()
+
+    async def _finish(self, lock: Lock) -> None:
+        for now in (not lock.held, True):
+            for lane in self._lanes.values():
+                lane.stop(now=now)
+            if self._lanes:
+                await asyncio.wait([lane.task for lane in self._lanes.values()], timeout=STOP_SECONDS)
+        if lock.held:
+            await _survive(self._save())
+        else:  # a successor may be further on already
+            logger.warning("This node has lost the lock for webhooks, and stands by.")
+        self._lanes.clear()
+
+
+class _Lane:
+    """Sends one subscription's events, until it is sought, removed or stopped."""
+
+    def __init__(self, shared: Shared, target: Target, lock: Lock) -> None:
+        self._shared, self._store, self.target, self._lock = shared, shared.store, target, lock
+        self.progress = self.saved = target.progress
+        self.attempts: deque[Attempt] = deque(maxlen=subscriptions.KEPT_DELIVERIES)
+        self._stopped = self._sending = self._failing = False
+        self.task = asyncio.create_task(self._run(), name=f"webhook {target.id}")
+
+    def stop(self, *, now: bool = False) -> None:
+        """Send nothing more. Unless `now`, a request in flight may finish, so that the next cannot overtake it."""
+        self._stopped = True
+        if now or not self._sending:
+            self.task.cancel()
+
+    async def _run(self) -> None:
+        while not self._stopped:
+            if not await _survive(self._follow()):
+                await asyncio.sleep(OUTAGE_SECONDS)
+
+    async def _follow(self) -> None:
+        target = self.target
+        try:
+            owner = await self._owner()
+            addresses = self._shared.addresses if owner else None
+            sender = Sender(target.url, target.secret, batched=target.max_batch > 1, addresses=addresses)
+            async with aclosing(sender):
+                while not self._stopped:
+                    await self._send_page(sender, owner)
+        except Unauthorized:
+            self._stopped, self.progress = True, self.progress._replace(gone=True)
+            logger.warning("Subscription %s ends, since its owner has expired or is revoked.", target.id)
+
+    async def _owner(self) -> GuardedStore | None:
+        """The store as the subscription's owner may read it. None for the operator."""
+        if self.target.owner == OPERATOR:
+            return None
+        if not (principal := await self._store.engine.read(partial(registry.principal, id=self.target.owner))):
+            raise Unauthorized("There is no such principal.")
+        return guarded(self._shared, Member(principal))
+
+    async def _send_page(self, sender: Sender, owner: GuardedStore | None) -> None:
+        target = self.target
+        page = await (owner or self._store).events(
+            after=self.progress.cursor,
+            types=target.scope.types,
+            entity=target.scope.entity,
+            limit=max(DEFAULT_PAGE, target.max_batch),
+            wait=_WAIT_SECONDS,
+        )
+        # Asked after the page is read, so that nothing written after an unsubscribe or a seek goes out unaware of it.
+        if page.items and await self._store.engine.read(partial(subscriptions.epoch, id=target.id)) != target.epoch:
+            self._stopped = True
+        for batch in batches(page.items, self.progress.previous, target.max_batch):
+            # A slow receiver makes a page last, and its owner may leave a thread meanwhile.
+            unseen = owner and not await owner.still_sees(batch)
+            self._stopped |= not self._lock.held
+            if unseen or self._stopped:
+                return
+            await self._attempt(sender, batch)
+        self.progress = self.progress._replace(cursor=page.next)
+
+    async def _attempt(self, sender: Sender, batch: list[Event]) -> None:
+        attempted_at, started = time.time_ns() // 10**6, time.monotonic()
+        self._sending = True
+        try:
+            status, error = await sender.send(batch)
+        finally:
+            self._sending = False
+        last = batch[-1].position
+        self.progress = subscriptions.Progress(
+            cursor=last,
+            previous=last,
+            attempts=self.progress.attempts + 1,
+            failed=self.progress.failed + (len(batch) if error else 0),
+            gone=status == 410,
+        )
+        self.attempts.append(
+            Attempt(
+                subscription=self.target.id,
+                attempt=self.progress.attempts,
+                first_position=batch[0].position,
+                last_position=last,
+                events=len(batch),
+                ok=int(error is None),
+                status=status,
+                error=error,
+                duration_ms=round((time.monotonic() - started) * 1000),
+                attempted_at=attempted_at,
+            )
+        )
+        if self.progress.gone:
+            self._stopped = True
+            logger.warning("Subscription %s ends, since its receiver answered 410.", self.target.id)
+        elif error and not self._failing:
+            logger.warning("Subscription %s is failing from position %d. %s", self.target.id, batch[0].position, error)
+        self._failing = error is not None
+
+
+async def _survive(step: Awaitable[None]) -> bool:
+    """Whether the step went well. Delivery must outlive any fault, since nobody would notice that it had ended."""
+    try:
+        await step
+    except SubstrateError as error:
+        logger.warning("Webhooks are waiting for the storage. %s", error)
+    except Exception:
+        logger.exception("Webhook delivery failed unexpectedly, and will go on.")
+    else:
+        return True
+    return False
