@@ -3,19 +3,24 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from consumers.claims import Claim, ClaimLost
-from consumers.consumer import Consumer
-from consumers.retries import TryLater
+from consumers.kit.claims import Claim, ClaimLost
+from consumers.kit.consumer import Consumer
+from consumers.kit.retries import TryLater
 
 if TYPE_CHECKING:
-    from consumers.second_try import AnotherWay, SecondTry
     from consumers.sync import Sync
-    from consumers.worker import Worker
+    from consumers.workers.second_try import AnotherWay, SecondTry
+    from consumers.workers.worker import Worker
 
 __all__ = ["AnotherWay", "Claim", "ClaimLost", "Consumer", "SecondTry", "Sync", "TryLater", "Worker"]
 
 # These load what a plain consumer does not need, such as the harness.
-_LAZY = {"AnotherWay": "second_try", "SecondTry": "second_try", "Sync": "sync", "Worker": "worker"}
+_LAZY = {
+    "AnotherWay": "workers.second_try",
+    "SecondTry": "workers.second_try",
+    "Sync": "sync",
+    "Worker": "workers.worker",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from consumers.session_log import APPENDED, PAGE, SessionLog, added, call, pack, require_store, segment, unpack
+from consumers.sessions.session_log import APPENDED, PAGE, SessionLog, added, call, pack, require_store, segment, unpack
 from substrate import Invalid, Snapshot, Store, SyncStore
 from substrate.paging import every
 

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from consumers.parking import PARKED
-from consumers.retries import patiently
+from consumers.kit.parking import PARKED
+from consumers.kit.retries import patiently
 from harness.guard import PROTECTED_TYPES
 from substrate import Event, Forbidden, NotFound, Snapshot, Store, semantic
 from substrate.paging import every

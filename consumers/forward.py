@@ -15,7 +15,7 @@ from email.utils import parsedate_to_datetime
 import httpx
 from standardwebhooks import Webhook
 
-from consumers.retries import Halt, NotAccepted, TryLater
+from consumers.kit.retries import Halt, NotAccepted, TryLater
 from substrate import Event, Invalid
 
 TIMEOUT_SECONDS = 15.0

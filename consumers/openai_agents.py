@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from consumers.session_log import APPENDED, POPPED, SessionLog, pack, require_store, segment
-from consumers.unanswered import Unanswered
+from consumers.sessions.session_log import APPENDED, POPPED, SessionLog, pack, require_store, segment
+from consumers.sessions.unanswered import Unanswered
 from substrate import Snapshot, Store, SyncStore
 
 try:

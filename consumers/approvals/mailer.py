@@ -14,8 +14,8 @@ from functools import partial
 from consumers.approvals.links import Link, Links
 from consumers.approvals.smtp import Smtp
 from consumers.approvals.views import facts, visible
-from consumers.consumer import Consumer
-from consumers.retries import logger, patiently
+from consumers.kit.consumer import Consumer
+from consumers.kit.retries import logger, patiently
 from substrate import Event, Invalid
 
 _ADDRESS = re.compile(r"(?=.{1,100}\Z)[\w+'-]+(\.[\w+'-]+)*@[a-z\d-]+(\.[a-z\d-]+)*", re.ASCII | re.IGNORECASE)

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from consumers.approvals.links import Link, Links, Step
 from consumers.approvals.views import REASON_CHARACTERS, notice, question, visible
-from consumers.retries import logger
+from consumers.kit.retries import logger
 from harness import Runs
 from substrate import Conflict, NotFound, SubstrateError
 

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from email.message import EmailMessage
 from urllib.parse import unquote, urlsplit
 
-from consumers.retries import NotAccepted, TryLater
+from consumers.kit.retries import NotAccepted, TryLater
 from substrate import Invalid
 
 _PORTS = {"smtp": 587, "smtps": 465, "smtp+plain": 25}

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import click
 
 from consumers.approvals import Links, Pages, Smtp, mailer
-from consumers.consumer import Consumer
-from consumers.listener import listening
-from consumers.secret_files import kept_secret
+from consumers.kit.consumer import Consumer
+from consumers.kit.listener import listening
+from consumers.kit.secret_files import kept_secret
 from substrate import Store
 from substrate.cli import kit
 

@@ -2,10 +2,10 @@
 
 import click
 
-from consumers.consumer import Consumer
 from consumers.forward import check_url, default_name, forwarding
-from consumers.retries import Halt
-from consumers.secret_files import kept_secret
+from consumers.kit.consumer import Consumer
+from consumers.kit.retries import Halt
+from consumers.kit.secret_files import kept_secret
 from substrate import Store
 from substrate.cli import kit
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import click
 
-from consumers.consumer import Consumer
+from consumers.kit.consumer import Consumer
+from consumers.kit.retries import Halt
 from consumers.mirror.copying import Target, catch_up, copier
 from consumers.mirror.folder import Folder
 from consumers.mirror.github import Issues
 from consumers.mirror.github_api import DEFAULT_API, Api
-from consumers.retries import Halt
 from substrate import Store
 from substrate.cli import kit
 

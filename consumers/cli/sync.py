@@ -86,7 +86,7 @@ def sync(
                 return await _once(session, as_json)
             async with AsyncExitStack() as stack:
                 if metrics:
-                    from consumers.metrics import serving
+                    from consumers.kit.metrics import serving
                     from consumers.sync.figures import registry_of
 
                     url = await stack.enter_async_context(serving(metrics, registry_of(session)))

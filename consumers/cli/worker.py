@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 
 import click
 
-from consumers.worker import Worker
+from consumers.workers.worker import Worker
 from harness import Runs
 from substrate import Store
 from substrate.cli import kit
@@ -32,8 +32,8 @@ async def worker(
     stop = kit.stop_event()
     async with AsyncExitStack() as stack:
         if metrics:
-            from consumers.metrics import serving
-            from consumers.run_metrics import RunMetrics
+            from consumers.kit.metrics import serving
+            from consumers.workers.run_metrics import RunMetrics
 
             figures = RunMetrics(store)
             await stack.enter_async_context(serving(metrics, figures.registry, figures.refresh))

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from typing import Protocol
 
-from consumers.consumer import Consumer
-from consumers.retries import patiently
+from consumers.kit.consumer import Consumer
+from consumers.kit.retries import patiently
 from substrate import Event, NotFound, Snapshot, Store
 
 _LOOK_SECONDS = 0.1

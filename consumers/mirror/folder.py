@@ -9,8 +9,8 @@ import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
+from consumers.kit.retries import Halt, NotAccepted, TryLater
 from consumers.mirror import markdown
-from consumers.retries import Halt, NotAccepted, TryLater
 from substrate import Snapshot
 
 _MARK = b"<!-- Written by substrate mirror. Edits here are overwritten. -->"

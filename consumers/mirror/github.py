@@ -11,9 +11,9 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
+from consumers.kit.retries import NotAccepted
 from consumers.mirror import markdown
 from consumers.mirror.github_api import Api, content
-from consumers.retries import NotAccepted
 from substrate import Invalid, Snapshot
 
 # GitHub ends a request after 10 s. One that is still under way would be missing from the list.

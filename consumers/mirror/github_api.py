@@ -13,7 +13,7 @@ from typing import Any
 import httpx
 
 from consumers.forward import check_url, retry_after
-from consumers.retries import Halt, TryLater, logger
+from consumers.kit.retries import Halt, TryLater, logger
 from substrate import Invalid
 
 DEFAULT_API = "https://api.github.com"

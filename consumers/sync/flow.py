@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Literal, NamedTuple
 
-from consumers.retries import logger
+from consumers.kit.retries import logger
 from substrate import Store, TooLarge
 
 Way = Literal["push", "pull"]

@@ -9,14 +9,14 @@ from contextlib import AsyncExitStack, aclosing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
-from consumers.consumer import SILENCE_SECONDS, _in_parting, _together
-from consumers.retries import backoff, logger
+from consumers.kit.consumer import SILENCE_SECONDS, _in_parting, _together
+from consumers.kit.retries import backoff, logger
 from consumers.sync.flow import End, Flow, Held, Replaced, Tally, Way, cursor_name
 from consumers.sync.status import Standing, mark_name, read_mark, standings
 from substrate import Conflict, Invalid, RateLimited, Store, SubstrateError, Unavailable
 
 if TYPE_CHECKING:
-    from consumers.listener import Inbox
+    from consumers.kit.listener import Inbox
 
 Work = Callable[[list[Flow]], Coroutine[Any, Any, None]]
 
@@ -68,7 +68,7 @@ class Sync:
         async with AsyncExitStack() as stack:
             webhook = None
             if listen is not None:
-                from consumers.listener import Inbox, listening  # a sync on streams does not load a web server
+                from consumers.kit.listener import Inbox, listening  # a sync on streams does not load a web server
 
                 inbox = Inbox()
                 own_url = await stack.enter_async_context(listening(inbox, listen))
@@ -170,7 +170,7 @@ class Sync:
                 woken.set()
 
     async def _by_webhook(self, flow: Flow, woken: asyncio.Event, inbox: "Inbox", url: str) -> None:
-        from consumers.webhook import OwnSubscription
+        from consumers.kit.webhook import OwnSubscription
 
         name = cursor_name(flow.source, flow.target, self._types)
         subscription = OwnSubscription(self._peer, name, inbox, url, self._types or None, None)

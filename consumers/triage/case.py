@@ -12,13 +12,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from consumers.claims import Claim, ClaimLost
-from consumers.retries import patiently
+from consumers.kit.claims import Claim, ClaimLost
+from consumers.kit.retries import patiently
 from consumers.triage import wording
 from consumers.triage.commands import CommandFailed
 from consumers.triage.pull_requests import PullRequests
 from consumers.triage.repository import Repository
-from consumers.unscored import MAX_RETRIES
+from consumers.workers.unscored import MAX_RETRIES
 from harness import Agent, AgentMismatch, Contract, Model, Run, Runs, tool
 from harness.toolkit import file_tools
 from substrate import Conflict, ExpectationFailed, Invalid, NotFound, Snapshot, Store, TooLarge

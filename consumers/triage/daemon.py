@@ -12,10 +12,10 @@ import socket
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from consumers.claims import Claim, ClaimLost
-from consumers.consumer import Consumer
-from consumers.paging import listed
-from consumers.retries import patiently
+from consumers.kit.claims import Claim, ClaimLost
+from consumers.kit.consumer import Consumer
+from consumers.kit.paging import listed
+from consumers.kit.retries import patiently
 from consumers.triage import wording
 from consumers.triage.case import RECORD, UNFINISHED, Case, Workshop
 from consumers.triage.pull_requests import PullRequests

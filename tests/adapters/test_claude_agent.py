@@ -7,8 +7,9 @@ import claude_agent_sdk as sdk
 import pytest
 from claude_agent_sdk.testing import run_session_store_conformance
 
-from consumers import claude_agent, session_log
+from consumers import claude_agent
 from consumers.claude_agent import SubstrateSessionStore
+from consumers.sessions import session_log
 from substrate import Gone, Invalid, StoreLimits, TooLarge, connect, connect_sync
 from tests.support.processes import ROOT, TOKEN
 from tests.support.serving import serving

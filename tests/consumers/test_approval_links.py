@@ -20,7 +20,7 @@ from consumers import Sync, TryLater
 from consumers.approvals import Links, Pages, Smtp, mailer
 from consumers.approvals import smtp as smtp_module
 from consumers.approvals.mailer import compose
-from consumers.listener import listening
+from consumers.kit.listener import listening
 from harness import Agent, Runs, tool
 from harness.testing import ScriptedModel, call
 from substrate import Invalid, connect
@@ -221,7 +221,7 @@ async def test_only_open_steps_are_emailed_and_once_even_if_stopped_in_mid_send(
 
 
 async def test_a_busy_server_is_waited_for_and_a_refused_email_is_parked(local, links, mail_server, monkeypatch):
-    monkeypatch.setattr("consumers.consumer.wait_after", lambda error, seconds: 0)
+    monkeypatch.setattr("consumers.kit.consumer.wait_after", lambda error, seconds: 0)
     box = mail_server()
     box.refusals = {ANA: ["451 Later"] * 7, "bo@example.com": ["550 Unknown"] * 5}
     await waiting(local)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from consumers import Consumer, TryLater, forward, retries
+from consumers import Consumer, TryLater, forward
+from consumers.kit import retries
 from substrate import Invalid
 from tests.support.following import running, write
 from tests.support.receivers import Receiver, hang

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from consumers import Consumer, TryLater
-from consumers import consumer as kit
+from consumers.kit import consumer as kit
 from substrate import CursorAhead, Invalid, connect
 from tests.support.following import Outage, running, write
 from tests.support.waiting import until

@@ -6,8 +6,9 @@ import httpx
 import pytest
 from standardwebhooks import Webhook
 
-from consumers import Consumer, listener, webhook
-from consumers import consumer as kit
+from consumers import Consumer
+from consumers.kit import consumer as kit
+from consumers.kit import listener, webhook
 from substrate import Invalid, Unavailable
 from substrate.webhooks.delivery import delivering
 from tests.support.following import running, write

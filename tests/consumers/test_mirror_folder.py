@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from consumers import Consumer
+from consumers.kit.retries import Halt
 from consumers.mirror import markdown
 from consumers.mirror.copying import catch_up, copier
 from consumers.mirror.folder import Folder, path_of
-from consumers.retries import Halt
 from substrate import Snapshot
 from tests.support.waiting import until
 

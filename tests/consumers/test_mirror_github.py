@@ -5,9 +5,9 @@ import time
 import pytest
 
 from consumers import Consumer
+from consumers.kit.retries import Halt
 from consumers.mirror import github, github_api
 from consumers.mirror.copying import catch_up, copier
-from consumers.retries import Halt
 from substrate import Invalid
 from tests.support.github import REPOSITORY, TOKEN, GitHub
 from tests.support.waiting import until

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from consumers.wakeups import Wakeups
+from consumers.workers.wakeups import Wakeups
 from harness import Runs, ToolContext, Wait, tool
 from harness.testing import call
 from substrate import Unavailable
@@ -168,7 +168,7 @@ async def test_evidence_that_arrives_during_an_outage_wakes_the_run(local, monke
             async for event in local.follow(**options):
                 yield event
 
-    monkeypatch.setattr("consumers.worker.RETRY_SECONDS", 0.05)
+    monkeypatch.setattr("consumers.workers.worker.RETRY_SECONDS", 0.05)
     await payer(local).start("clerk", "Go.", id="r")
     async with working(payer(Flaky(local))):
         await reaches(local, "r", "succeeded")

@@ -4,7 +4,7 @@ import asyncio
 import json
 from contextlib import asynccontextmanager
 
-from consumers.worker import Worker
+from consumers.workers.worker import Worker
 from harness import ToolContext, tool
 from tests.harness.support import bodies
 from tests.support.waiting import until

@@ -5,7 +5,8 @@ import itertools
 
 import pytest
 
-from consumers import Worker, unscored
+from consumers import Worker
+from consumers.workers import unscored
 from harness import AgentMismatch, Contract, Runs, Step, ToolContext, Verdict, tool
 from harness.testing import ScriptedModel, call, fail, reply
 from substrate import Conflict, Invalid

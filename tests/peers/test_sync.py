@@ -353,7 +353,7 @@ async def test_the_status_gives_lag_and_last_success_and_adds_no_observation(her
 
 
 async def test_a_webhook_address_that_the_peer_cannot_reach_ends_it(here, there, monkeypatch):
-    monkeypatch.setattr("consumers.webhook.CHECK_SECONDS", 0.01)
+    monkeypatch.setattr("consumers.kit.webhook.CHECK_SECONDS", 0.01)
     await there.observe("task/1")
     with socket.socket() as deaf, pytest.raises(Invalid, match="do not reach"):
         deaf.bind(("127.0.0.1", 0))

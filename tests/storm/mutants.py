@@ -140,7 +140,7 @@ def phantom_event(event, entry):
     return real if entry.position % 10 else real.model_copy(update={"id": f"{real.id}000000"})
 
 
-@mutant("consumers", "consumers.consumer:Consumer._find_place", ("kill", "consumer-a"))
+@mutant("consumers", "consumers.kit.consumer:Consumer._find_place", ("kill", "consumer-a"))
 async def eager_cursor(find_place, consumer):
     """A consumer goes on from the end of the log, and not from its cursor."""
     await find_place(consumer)

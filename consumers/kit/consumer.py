@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Seque
 from contextlib import aclosing, suppress
 from typing import Any
 
-from consumers.parking import PARKED, Parking
-from consumers.retries import Halt, NotAccepted, TryLater, backoff, logger, patiently, wait_after
+from consumers.kit.parking import PARKED, Parking
+from consumers.kit.retries import Halt, NotAccepted, TryLater, backoff, logger, patiently, wait_after
 from substrate import CursorAhead, Event, Invalid, Snapshot, Store, SubstrateError, Unavailable
 
 SILENCE_SECONDS = 30.0
@@ -109,8 +109,8 @@ class Consumer:
 
     async def _by_webhook(self, listen: str, url: str | None) -> None:
         # Imported here so that a consumer on a stream does not load a web server.
-        from consumers.listener import Inbox, listening
-        from consumers.webhook import OwnSubscription
+        from consumers.kit.listener import Inbox, listening
+        from consumers.kit.webhook import OwnSubscription
 
         inbox = Inbox()
         async with listening(inbox, listen) as own_url:

@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncIterator
 from functools import partial
 
-from consumers.retries import patiently
+from consumers.kit.retries import patiently
 from substrate import EntityDeleted, Event, Snapshot, Store
 from substrate.paging import every
 

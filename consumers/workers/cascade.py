@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from consumers.paging import listed
-from consumers.retries import backoff
+from consumers.kit.paging import listed
+from consumers.kit.retries import backoff
 from harness import Run, Runs
 from harness.status import FINISHED
 from substrate import Event, NotFound, Store, Unavailable

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from urllib.parse import quote
 
-from consumers.listener import Inbox
-from consumers.retries import logger, patiently
+from consumers.kit.listener import Inbox
+from consumers.kit.retries import logger, patiently
 from substrate import NotFound, Store, Unavailable
 from substrate.paging import every
 

@@ -12,11 +12,11 @@ import weakref
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from consumers.cascade import Cascade
-from consumers.paging import listed
-from consumers.retries import backoff
-from consumers.unscored import Recovery
-from consumers.wakeups import Wakeups
+from consumers.kit.paging import listed
+from consumers.kit.retries import backoff
+from consumers.workers.cascade import Cascade
+from consumers.workers.unscored import Recovery
+from consumers.workers.wakeups import Wakeups
 from harness import AgentMismatch, LeaseLost, Run, Runs
 from harness.status import UNSETTLED
 from substrate import Event, Invalid, NotFound, Unavailable

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from consumers.session_log import call
+from consumers.sessions.session_log import call
 from substrate import ExpectationFailed, Receipt, Store, SyncStore, Unavailable
 
 MAX_KEPT = 1000

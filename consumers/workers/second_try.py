@@ -10,7 +10,7 @@ import re
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 
-from consumers.consumer import Consumer
+from consumers.kit.consumer import Consumer
 from harness import Run, Runs
 from substrate import Conflict, Event, Gone, Invalid, NotFound
 

@@ -1,0 +1,1 @@
+"""What every consumer is built from: ordered handling, retries, parking and claims."""

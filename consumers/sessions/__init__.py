@@ -1,0 +1,1 @@
+"""What the adapters for agent SDKs share: a session kept as one entity."""
