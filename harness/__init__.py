@@ -1,14 +1,14 @@
 """Runs one agent durably: each turn and tool result is recorded once, and a run continues wherever it was cut."""
 
-from harness.agent import Agent, Limits
-from harness.checkpoints import Checkpoint, Wait
+from harness.agents.agent import Agent, Limits
+from harness.agents.tools import Tool, ToolContext, tool
 from harness.contracts import Contract, Gate, Scene, Step, Verdict, load_contracts
 from harness.errors import AgentMismatch, LeaseLost, NoCredentials, ToolError
-from harness.model import Model, ModelFailure
-from harness.prices import Price
+from harness.providers.model import Model, ModelFailure
+from harness.providers.prices import Price
+from harness.record.checkpoints import Checkpoint, Wait
+from harness.record.status import Run
 from harness.runs import Runs
-from harness.status import Run
-from harness.tools import Tool, ToolContext, tool
 
 __all__ = [
     "Agent",

@@ -8,16 +8,16 @@ import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from harness import branching, evidence, inbox, orders
-from harness.branching import PastEffect
-from harness.checkpoints import Checkpoint
-from harness.contracts import decisions
 from harness.contracts.batch import Batch
-from harness.contracts.records import Decision
 from harness.contracts.spec import Contract
-from harness.executor import Executor
-from harness.journal import read_setup, replay
-from harness.status import ACTIVE, RESUMABLE_REASONS, Run, read_local_run, run_entity, runs_of
+from harness.control import branching, orders, reviews
+from harness.control.branching import PastEffect
+from harness.engine.executor import Executor
+from harness.record.checkpoints import Checkpoint
+from harness.record.contract import Decision
+from harness.record.status import ACTIVE, RESUMABLE_REASONS, Run, read_local_run, run_entity, runs_of
+from harness.runlog import evidence, inbox
+from harness.runlog.journal import read_setup, replay
 from substrate import Conflict, Forbidden, Invalid, NotFound, Page
 
 _TAKEOVER_ATTEMPTS = 5
@@ -76,7 +76,7 @@ class Runs(Executor):
         setup = await read_setup(self.store, run.entity)
         await self._check_fit(run, setup, acting=True)
         inspector, state = self._inspector(id, setup), await replay(self.store, run.entity, setup)
-        if inspector and await inspector.is_mended(state) and await decisions.requeue(self.store, run):
+        if inspector and await inspector.is_mended(state) and await reviews.requeue(self.store, run):
             return await self.get(id)
         return None
 
@@ -157,7 +157,7 @@ class Runs(Executor):
         To `redirect`, `text` is the message for the model; otherwise it is a note. With `expect_version`, the
         run's version when you looked, a repeat cannot decide a later review.
         """
-        await decisions.review(self.store, id, decision, text, attempts, dollars, expect_version)
+        await reviews.review(self.store, id, decision, text, attempts, dollars, expect_version)
         return await self.get(id)
 
     async def stop(self, id: str, *, reason: str | None = None) -> Run:

@@ -8,12 +8,13 @@ from typing import Any
 
 from pydantic import ConfigDict, ValidationError, validate_call
 
-from harness import Checkpoint, Run, Runs, branching, orders, reports
-from harness import evidence as waits
-from harness.contracts.records import Decision
-from harness.journal import read_setup, replay
-from harness.model import Json
-from harness.status import runs_of
+from harness import Checkpoint, Run, Runs, reports
+from harness.control import branching, orders
+from harness.providers.model import Json
+from harness.record.contract import Decision
+from harness.record.status import runs_of
+from harness.runlog import evidence as waits
+from harness.runlog.journal import read_setup, replay
 from substrate import Invalid, Store
 
 _INBOX_RUNS = 100  # of each kind

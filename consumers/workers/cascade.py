@@ -13,7 +13,7 @@ from functools import partial
 from consumers.kit.paging import listed
 from consumers.kit.retries import backoff
 from harness import Run, Runs
-from harness.status import FINISHED
+from harness.record.status import FINISHED
 from substrate import Event, NotFound, Store, Unavailable
 from substrate.paging import every
 

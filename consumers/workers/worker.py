@@ -18,7 +18,7 @@ from consumers.workers.cascade import Cascade
 from consumers.workers.unscored import Recovery
 from consumers.workers.wakeups import Wakeups
 from harness import AgentMismatch, LeaseLost, Run, Runs
-from harness.status import UNSETTLED
+from harness.record.status import UNSETTLED
 from substrate import Event, Invalid, NotFound, Unavailable
 
 RETRY_SECONDS = 5

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from harness.status import LIMIT_REASONS, RESUMABLE_REASONS, Run
+from harness.record.status import LIMIT_REASONS, RESUMABLE_REASONS, Run
 
 
 def command(verb: str, id: str, options: str = "") -> str:

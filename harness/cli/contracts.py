@@ -6,7 +6,7 @@ import shlex
 from harness.cli.shared import draining_on_signal, execute, report
 from harness.contracts.batch import Batch
 from harness.contracts.library import read_contracts
-from harness.prices import dollars
+from harness.providers.prices import dollars
 from harness.runs import Runs, new_id
 from substrate.cli import kit
 

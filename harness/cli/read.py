@@ -6,16 +6,16 @@ from typing import Any
 
 import click
 
-from harness import evidence, inbox
-from harness.checkpoints import Answer, Checkpoint
 from harness.cli.advice import abandoned, carry_on, next_step
 from harness.cli.shared import agents_option
-from harness.journal import read_setup, replay
-from harness.prices import dollars
+from harness.providers.prices import dollars
+from harness.record.checkpoints import Answer, Checkpoint
+from harness.record.setup import Setup
+from harness.record.status import Run, Status
 from harness.reports.reviewing import place
+from harness.runlog import evidence, inbox
+from harness.runlog.journal import read_setup, replay
 from harness.runs import Runs
-from harness.setup import Setup
-from harness.status import Run, Status
 from substrate import NotFound, Store, SubstrateError
 from substrate.cli import kit
 

@@ -8,9 +8,9 @@ import click
 
 from harness import reports
 from harness.cli.shared import expect_version_option, report
-from harness.contracts.records import CAPABILITIES, Decision
-from harness.model import Json
-from harness.prices import dollars
+from harness.providers.model import Json
+from harness.providers.prices import dollars
+from harness.record.contract import CAPABILITIES, Decision
 from harness.reports.failures import read_failure
 from harness.runs import Runs
 from harness.text import one_line

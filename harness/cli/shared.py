@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator, Awaitable, Iterator
 import click
 
 from harness.cli.advice import next_step
-from harness.prices import dollars
+from harness.providers.prices import dollars
+from harness.record.state import Entry
+from harness.record.status import Run
 from harness.runs import Runs
-from harness.state import Entry
-from harness.status import Run
 from substrate.cli import kit
 
 _EXIT_STATUSES = {"succeeded": 0, "waiting": 3, "needs_review": 3}

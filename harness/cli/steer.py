@@ -5,10 +5,11 @@ from typing import Any
 
 import click
 
-from harness import Checkpoint, Run, evidence
+from harness import Checkpoint, Run
 from harness.cli.advice import carry_on, command
 from harness.cli.read import open_steps, undecided
 from harness.cli.shared import expect_version_option, report
+from harness.runlog import evidence
 from harness.runs import Runs
 from substrate import Forbidden, Store
 from substrate.cli import kit

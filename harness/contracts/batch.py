@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from harness.model import Json
-from harness.status import Run
+from harness.providers.model import Json
+from harness.record.status import Run
 
 _SCORED = ("succeeded", "needs_review", "failed", "stopped")
 

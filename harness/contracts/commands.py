@@ -9,8 +9,8 @@ import signal
 import subprocess
 from collections.abc import Iterator
 
+from harness.agents.invoking import in_thread
 from harness.contracts.gate import Gate, Scene, Verdict
-from harness.invoking import in_thread
 from harness.text import clip
 
 MAX_OUTPUT_CHARACTERS = 8000

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from harness import schemas
+from harness.agents import schemas
+from harness.agents.tools import check_seconds
 from harness.contracts import values
 from harness.contracts.values import as_json, refuse, wrong
-from harness.tools import check_seconds
 from substrate import Store
 
 Kind = Literal["command", "function", "schema", "file", "entity", "health"]

@@ -7,13 +7,13 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from harness import schemas
+from harness.agents import schemas
+from harness.agents.invoking import bounded, in_thread, invoke
 from harness.contracts import commands, files
 from harness.contracts.files import Unfit
 from harness.contracts.gate import Gate, GateLike, Scene, Verdict, as_gate, describe_gate
 from harness.contracts.spec import Contract
 from harness.contracts.values import as_json
-from harness.invoking import bounded, in_thread, invoke
 from harness.text import describe
 from substrate import Invalid, NotFound
 

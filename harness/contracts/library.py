@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from harness.contracts.records import StepTerms, Terms
 from harness.contracts.spec import Contract, attempts_for, load_contracts
+from harness.record.contract import StepTerms, Terms
 
 ContractSource = Iterable[Contract] | str | os.PathLike[str] | None
 

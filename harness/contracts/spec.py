@@ -10,11 +10,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness.agent import Limits
+from harness.agents.agent import Limits
 from harness.contracts import reading, values
 from harness.contracts.gate import Gate, GateLike, as_gate, gate_record
-from harness.contracts.records import CAPABILITIES, Capability
 from harness.contracts.values import normalise, refuse, text, wrong
+from harness.record.contract import CAPABILITIES, Capability
 from substrate import Invalid
 
 _attempts = values.whole(1, 100)

@@ -1,10 +1,10 @@
 """A run's audit. It comes from the run's own record alone, so the same version of a run gives the same value."""
 
-from harness.home import observations
-from harness.journal import read_setup
-from harness.model import Json
+from harness.providers.model import Json
+from harness.record.status import Run, read_run
 from harness.reports.timeline import Timeline
-from harness.status import Run, read_run
+from harness.runlog.journal import read_setup
+from harness.runlog.own_history import observations
 from substrate import Store
 
 

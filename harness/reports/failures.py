@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from harness.contracts.records import CAPABILITIES, FAILURE_TYPE
-from harness.home import observations
-from harness.model import Json
+from harness.providers.model import Json
+from harness.record.contract import CAPABILITIES, FAILURE_TYPE
+from harness.runlog.own_history import observations
 from harness.text import one_line
 from substrate import Invalid, NotFound, Page, Snapshot, Store
 

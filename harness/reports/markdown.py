@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from harness.model import Json
-from harness.prices import dollars
+from harness.providers.model import Json
+from harness.providers.prices import dollars
 from harness.reports.timeline import check_name
 
 # Controls, line separators and overrides of the writing direction.

@@ -5,13 +5,14 @@ import json
 from collections import Counter
 from collections.abc import AsyncIterator
 
-from harness import evidence, returned
-from harness.checkpoints import Checkpoint
-from harness.model import Json
+from harness.control import returned
+from harness.providers.model import Json
+from harness.record.checkpoints import Checkpoint
+from harness.record.status import Run, read_run, runs_of
 from harness.reports.auditing import read_timeline
 from harness.reports.failures import read_failure
 from harness.reports.timeline import Timeline, check_name
-from harness.status import Run, read_run, runs_of
+from harness.runlog import evidence
 from harness.text import clip, one_line
 from substrate import Forbidden, NotFound, Store
 

@@ -7,9 +7,9 @@ in the order in which the model made them, whichever finished first.
 from collections import Counter
 from collections.abc import Callable
 
-from harness.contracts import records
-from harness.model import Json
-from harness.setup import Setup
+from harness.providers.model import Json
+from harness.record import contract as records
+from harness.record.setup import Setup
 from harness.text import clip
 from substrate import Observation
 

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
+from harness.agents.tools import Tool, tool
 from harness.errors import ToolError
-from harness.tools import Tool, tool
 from substrate import Invalid
 
 MAX_FILE_BYTES = 2 * 1024 * 1024

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from harness import Tool, tool
-from harness.tools import DEFAULT_TIMEOUT_SECONDS, Effect, check_seconds
+from harness.agents.tools import DEFAULT_TIMEOUT_SECONDS, Effect, check_seconds
 from substrate import Invalid
 
 

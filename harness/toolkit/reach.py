@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from harness import ToolError
-from harness.guard import PROTECTED_TYPES
+from harness.agents.guard import PROTECTED_TYPES
 from substrate import Invalid
 
 _TYPE = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-from harness.schemas import BrokenSchema, check_schema, problems
+from harness.agents.schemas import BrokenSchema, check_schema, problems
 from substrate import Invalid
 
 

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from harness import Tool, ToolContext, ToolError, Wait, tool
+from harness.agents.tools import check_seconds
 from harness.text import clip, render
-from harness.tools import check_seconds
 from substrate import Invalid, Observation, Unavailable
 
 _THREAD = re.compile(r"thread/[^*]+")

@@ -1,6 +1,6 @@
 import pytest
 
-from harness import decide
+from harness.engine import decide
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import traceback
 from pathlib import Path
 
 from harness import Agent, Runs, ToolContext, tool
-from harness.claude import Claude
+from harness.providers.claude import Claude
 from substrate import connect
 
 MAX_COMMITS = 100

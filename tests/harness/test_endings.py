@@ -6,7 +6,7 @@ import re
 import pytest
 
 from harness import Runs, tool
-from harness.status import REASONS
+from harness.record.status import REASONS
 from harness.testing import call, fail, reply, say
 from tests.harness.support import agent, bodies, scripted
 from tests.support.processes import ROOT, free_port

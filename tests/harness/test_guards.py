@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from harness import Runs, ToolContext, ToolError, Wait, tool
-from harness.guard import PROTECTED_TYPES
+from harness.agents.guard import PROTECTED_TYPES
 from harness.testing import call, reply
 from substrate import Conflict, Invalid
 from tests.harness.kit import cut_short, errors, hanger, payer, results, wake

@@ -5,7 +5,7 @@ from uuid import uuid4
 import pytest
 
 from harness import ToolError
-from harness.guard import PROTECTED_TYPES
+from harness.agents.guard import PROTECTED_TYPES
 from harness.testing import call
 from harness.toolkit import memory_tools
 from substrate import ExpectationFailed, Invalid, Unavailable

@@ -9,7 +9,7 @@ from typing import get_args
 import pytest
 
 from harness import tool
-from harness.status import Status
+from harness.record.status import Status
 from substrate import Event
 from substrate.http import openapi
 from substrate.http.routes import ROUTES

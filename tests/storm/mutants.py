@@ -163,13 +163,13 @@ def leaky_sync(accept, store, items):
     return accept(store, [item for item in items if "note/writer-b" not in item.header])
 
 
-@mutant("effects", "harness.state:State.is_in_doubt", ("kill", "worker"))
+@mutant("effects", "harness.record.state:State.is_in_doubt", ("kill", "worker"))
 def blind_retry(is_in_doubt, state, call):
     """A call that was cut short simply runs again."""
     return False
 
 
-@mutant("budgets", "harness.journal.charge")
+@mutant("budgets", "harness.runlog.journal.charge")
 def loose_budget(charge, *arguments, reserving):
     """A reservation is never refused."""
     return charge(*arguments, reserving=False)

@@ -1,0 +1,1 @@
+"""What an author declares: agents, tools and prompts, and how they are loaded and called."""

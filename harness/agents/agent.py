@@ -1,0 +1,66 @@
+"""What an author declares. A mistake in a declaration is refused there, before any run exists."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.agents.tools import Tool, check_seconds
+from harness.providers.prices import Price
+from harness.text import read_text
+from substrate import Invalid
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """The bounds on one run. `tokens` counts input, cached and output together; `output_tokens` is for one reply."""
+
+    turns: int = 100
+    tokens: int = 10_000_000
+    output_tokens: int = 16_000
+    active_seconds: float = 3600
+    dollars: float | None = 10  # None is for a model that has no price
+
+    def __post_init__(self) -> None:
+        for name in ("turns", "tokens", "output_tokens"):
+            if type(value := getattr(self, name)) is not int or value < 1:
+                raise Invalid(f"The limit {name} is {value!r}. Give a whole number, 1 or more.")
+        check_seconds("The limit active_seconds", self.active_seconds)
+        if self.dollars is not None and (type(self.dollars) not in (int, float) or not 0 < self.dollars < 1e12):
+            raise Invalid(f"The limit dollars is {self.dollars!r}. Give a number above 0.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agent:
+    """A model, a prompt (text, or a `Path` that is read as each run starts) and tools, under a name."""
+
+    name: str
+    model: str
+    prompt: str | Path = ""
+    tools: Sequence[Tool] = ()
+    limits: Limits = field(default_factory=Limits)
+    price: Price | None = None  # instead of the listed one
+    context_window: int | None = None  # compact before this many tokens, rather than when the model refuses
+
+    def __post_init__(self) -> None:
+        for what, value in (("name", self.name), ("model", self.model)):
+            if not isinstance(value, str) or not value.strip():
+                raise Invalid(f"An agent's {what} is {value!r}. Give it as text.")
+        if self.context_window is not None and self.context_window <= self.limits.output_tokens:
+            raise Invalid(f"The context_window of the agent {self.name} must be more than its output_tokens.")
+        names = set()
+        for given in self.tools:
+            if not isinstance(given, Tool):
+                label = getattr(given, "__name__", given)
+                raise Invalid(f"{label!r}, given to the agent {self.name}, is not a tool. Decorate it with @tool.")
+            if given.name in names:
+                raise Invalid(f"The agent {self.name} has two tools named {given.name}. Rename one.")
+            names.add(given.name)
+
+
+def read_prompt(agent: Agent) -> str:
+    if isinstance(agent.prompt, str):
+        return agent.prompt
+    try:
+        return read_text(agent.prompt)
+    except (OSError, UnicodeError) as error:
+        raise Invalid(f"The prompt of the agent {agent.name} cannot be read as UTF-8 text: {error}") from None

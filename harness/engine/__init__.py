@@ -1,0 +1,1 @@
+"""Executing a run: decide the next step, act, and record the outcome."""

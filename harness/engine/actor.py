@@ -1,0 +1,127 @@
+"""The slow parts of a run: asking the model and calling tools. They record nothing, and hand back outcomes."""
+
+import asyncio
+import copy
+import hashlib
+import secrets
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from harness.agents.agent import Agent
+from harness.agents.guard import for_tools
+from harness.agents.tools import ChildStarter, ToolContext
+from harness.contracts.checker import Inspector
+from harness.engine import compaction, tool_calls
+from harness.engine.tool_calls import Attempt, Result
+from harness.providers.model import Model, ModelFailure, check_whole
+from harness.record import entries
+from harness.record.checkpoints import Wait
+from harness.record.progress import Check
+from harness.record.state import Call, Entry, State
+from harness.runlog.journal import Journal
+from harness.text import describe
+
+MODEL_TIMEOUT_SECONDS = 900
+
+# An entry's fields depend on the state at the moment when it is added. None: there is nothing to record.
+Outcome = Callable[[State], Entry] | None
+
+
+class Actor:
+    def __init__(
+        self,
+        journal: Journal,
+        agent: Agent,
+        model: Model | None,
+        start_child: ChildStarter,
+        inspector: Inspector | None,
+    ) -> None:
+        """Only a contract run can be without a model: its health check then keeps it from asking."""
+        self._journal, self._model, self._start_child, self._inspector = journal, model, start_child, inspector
+        self._tools = {tool.name: tool for tool in agent.tools}
+        self._store = for_tools(journal.store)
+        # A deploy may add a gate to a run that is under way, but never takes one away.
+        self.gated = {*journal.state.setup.gated, *(tool.name for tool in agent.tools if tool.approval)}
+        self.reconcilable = {tool.name for tool in agent.tools if tool.reconcile}
+
+    async def ask(self, *, compact: bool) -> Outcome:
+        state = self._journal.state
+        assert self._model
+        try:
+            async with asyncio.timeout(self._seconds_left(MODEL_TIMEOUT_SECONDS)):
+                reply = await self._model.respond(compaction.request(state) if compact else state.request())
+            message = check_whole(reply, can_shorten=len(state.messages) > 1)
+            if compact:
+                text = compaction.opening(state, message)
+                return lambda state: entries.compacted(state, text, message.get("usage") or {})
+            return lambda state: entries.model_turn(state, message)
+        except ModelFailure as error:
+            failure = error
+        except TimeoutError:
+            failure = ModelFailure("The model did not answer in time.", retryable=True, cost_unknown=True)
+        except Exception as error:
+            failure = ModelFailure(describe(error), retryable=False)
+        return lambda state: entries.model_failure(state, failure)
+
+    async def check(self, check: Check) -> Outcome:
+        assert self._inspector
+        found = await self._inspector.inspect(check, self._journal.state)
+        return lambda state: entries.checked(state, found)
+
+    async def vet(self, call: Call) -> Outcome:
+        tool, found = self._tools[call.name], await tool_calls.vet(self._attempt(call))
+        if isinstance(found, Result):
+            return _recording(call, found)
+        purpose = tool.description.strip().partition("\n")[0]
+        wait = Wait(f"Approve {tool.name}{f': {purpose}' if purpose else '.'}", seconds=tool.approval_seconds)
+        return self._parking(call, wait, approval=True) if found else None
+
+    async def perform(self, call: Call, *, again: bool) -> Outcome:
+        result = await tool_calls.perform(self._attempt(call), self._journal.store, again=again)
+        if result is None:
+            return lambda state: entries.tool_timeout(call)
+        if isinstance(result, Wait):
+            return self._parking(call, result, approval=False)
+        if again and not result.ran:
+            result = Result(f"{result.content} An earlier attempt may have taken effect.", is_error=True)
+        return _recording(call, result)
+
+    async def reconcile(self, call: Call) -> Outcome:
+        # It only looks, so it gets its whole timeout even when the run's time is up.
+        tool = self._tools[call.name]
+        result = await tool_calls.reconcile(
+            Attempt(tool, call.input, lambda: self._context(call), tool.timeout_seconds)
+        )
+        if result is None:
+            return None
+        if isinstance(result, Wait):
+            return self._parking(call, result, approval=False)
+        return lambda state: entries.tool_result(state, call, result.content, source="reconcile")
+
+    def _parking(self, call: Call, wait: Wait, *, approval: bool) -> Outcome:
+        run, nonce = self._journal.id, secrets.token_hex(4)
+        return lambda state: entries.checkpoint(state, run, call, wait, nonce, datetime.now(UTC), approval=approval)
+
+    def _attempt(self, call: Call) -> Attempt:
+        tool = self._tools[call.name]
+        return Attempt(tool, call.input, lambda: self._context(call), self._seconds_left(tool.timeout_seconds))
+
+    def _seconds_left(self, at_most: float) -> float:
+        return min(at_most, self._journal.state.limits.active_seconds - self._journal.active_seconds)
+
+    def _context(self, call: Call) -> ToolContext:
+        journal, state = self._journal, self._journal.state
+        key = "\n".join([state.setup.nonce, journal.entity, str(state.replies), call.id])
+        return ToolContext(
+            run_id=journal.id,
+            context=copy.deepcopy(state.setup.context),
+            idempotency_key=hashlib.sha256(key.encode()).hexdigest()[:32],
+            store=self._store,
+            _start_child=self._start_child,
+        )
+
+
+def _recording(call: Call, result: Result) -> Outcome:
+    return lambda state: entries.tool_result(
+        state, call, result.content, is_error=result.is_error, outcome=None if result.ran else "not_run"
+    )

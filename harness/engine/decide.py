@@ -1,0 +1,246 @@
+"""Choosing a run's next step. Pure: the same recorded facts and circumstances give the same step."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import NamedTuple
+
+from harness.engine import compaction
+from harness.engine.steps import (
+    AskModel,
+    AwaitOutcome,
+    Consult,
+    Decline,
+    Halt,
+    Instruct,
+    Pause,
+    Perform,
+    Reconcile,
+    Step,
+    Vet,
+)
+from harness.providers.model import Json
+from harness.providers.prices import dollars, worst_cost
+from harness.record import progress
+from harness.record.contract import Terms
+from harness.record.progress import Check
+from harness.record.state import MODEL_CALL, Call, State
+
+MAX_MODEL_ATTEMPTS = 5
+MAX_PARALLEL_CALLS = 16
+MAX_CRASHES = 10
+FIRST_RETRY_SECONDS = 1.0
+PAUSE = "pause"  # stands among what is running for the wait before another attempt
+CHECK = "check"  # and this for a check that a contract asks for
+
+GO_ON = ("pause_turn", "compaction")
+_FINISHED = ("end_turn", "stop_sequence")
+
+
+class Now(NamedTuple):
+    """What the log cannot say about this process."""
+
+    time: datetime
+    running: Collection[str] = ()
+    active_seconds: float = 0
+    draining: bool = False
+    jitter: float = 1.0  # from 0.5 to 1
+    gated: Collection[str] = ()  # the tools that may need approval
+    reconcilable: Collection[str] = ()  # the tools that can find out what became of a call
+    # What has been done here, and left no record since it changed nothing.
+    vetted: Collection[str] = ()
+    reconciled: Collection[str] = ()
+    consulted: bool = False
+    rested: bool = False
+
+
+def decide(state: State, now: Now) -> Step:
+    if state.fields["stop"]:
+        return _stop(state, now)
+    if any(name in now.running for name in (MODEL_CALL, PAUSE, CHECK)):
+        return AwaitOutcome([PAUSE] if now.draining else [])
+    if state.open_calls:
+        return _next_for_calls(state, now)
+    step = _verdict(state) or _past_limit(state, now) or _given_up(state) or _must_leave(state, now) or _ask(state, now)
+    return _under_contract(state, state.setup.contract, step, now) if state.setup.contract else step
+
+
+def _under_contract(state: State, terms: Terms, usual: Step, now: Now) -> Step:
+    """The only way to `completed` is through a whole round of checks in the last step."""
+    stands, step = state.progress, state.fields["step"]
+    if found := stands.setback:
+        if reason := progress.why_it_ends(found, state.fields):
+            said = f"The environment is not healthy. {found.sick}" if found.sick is not None else found.output
+            return Halt(reason, f"{progress.what_failed(terms, found)} {said}".strip())
+        return Instruct(progress.another_try(terms, state.fields, found))
+    if usual != Halt("completed"):
+        return Check("health") if isinstance(usual, AskModel) and not stands.healthy else usual
+    if left := progress.round_of(terms, step)[stands.passed :]:
+        return _must_leave(state, now) or (left[0] if stands.healthy else Check("health"))
+    return usual if step == len(terms.steps) else Instruct(progress.next_goal(terms, step))
+
+
+def _stop(state: State, now: Now) -> Step:
+    """An effect that is under way is left to finish, since cutting it would only put it in doubt."""
+    if now.running:
+        effects = [call.id for call in state.open_calls if state.setup.effects.get(call.name) != "read"]
+        return AwaitOutcome([name for name in now.running if name not in effects or name not in state.in_flight])
+    halt = Halt("stop_requested", state.fields["stop"])
+    if calls := state.open_calls:
+        return Decline(calls[0], _unfinished(state, calls[0], halt))
+    return halt
+
+
+def _next_for_calls(state: State, now: Now) -> Step:
+    idle = [call for call in state.open_calls if call.id not in now.running]
+    halt = None
+    if doubted := next(filter(state.is_in_doubt, idle), None):
+        how = "timed out" if doubted.timeouts else "was cut short"
+        halt = Halt("effect_unknown", f"The call {doubted.id} of {doubted.name} {how}, and may have taken effect.")
+        if doubted.name in now.reconcilable and doubted.id not in now.reconciled:
+            if not now.draining and state.crashes < MAX_CRASHES:
+                return Reconcile(doubted)
+            if now.draining:
+                halt = Halt("released")  # the next holder can find out, so no person has to
+    if not halt:
+        # A run that ends here still answers every call, so its transcript stays one that the model accepts.
+        ending = _verdict(state) or _out_of_time(state, now)
+        for call in idle:
+            if objection := _objection(state, call, ending, now):
+                return Decline(call, objection)
+        halt = _must_leave(state, now)
+    if not halt and (step := _start(state, idle, now)):
+        return step
+    if now.running:
+        return AwaitOutcome()
+    return halt or (_park(idle) if now.consulted else Consult(idle))
+
+
+def _objection(state: State, call: Call, ending: Halt | None, now: Now) -> str | None:
+    """Why a call gets an error instead of being run."""
+    effects = state.setup.effects
+    if ending:
+        return _unfinished(state, call, ending)
+    if call.name not in effects:
+        return f"Not run: there is no tool named {call.name!r:.80}. The tools are: {', '.join(effects) or 'none'}."
+    if call.timeouts and effects[call.name] == "read":
+        return "The tool timed out."
+    begun = call.id in state.in_flight or (call.retry_allowed and not call.ask_again) or call.checkpoint
+    if call.approved_until and now.time >= call.approved_until and not begun:
+        return "Not run: its approval expired first."
+    return None
+
+
+def _unfinished(state: State, call: Call, ending: Halt) -> str:
+    if call.id in state.in_flight:
+        return f"Not finished: the run ended ({ending.reason}). The call may have taken effect."
+    if call.checkpoint and not call.checkpoint.is_approval:
+        return f"Not finished: the run ended ({ending.reason}) while it waited."
+    return f"Not run: the run ended ({ending.reason})."
+
+
+def _start(state: State, idle: list[Call], now: Now) -> Step | None:
+    """Calls that must not repeat go one at a time, in order, so a crash leaves at most one in doubt."""
+
+    def risky(call: Call) -> bool:
+        return state.setup.effects[call.name] == "at_most_once"
+
+    def cleared(call: Call) -> bool:
+        begun = call.id in state.in_flight or (call.retry_allowed and not call.ask_again)
+        return call.name not in now.gated or call.id in now.vetted or bool(call.approved_until) or begun
+
+    if (room := MAX_PARALLEL_CALLS - len(now.running)) <= 0:
+        return None
+    free = [call for call in idle if not call.checkpoint]
+    if unvetted := next((call for call in free if not cleared(call)), None):
+        return Vet(unvetted)
+    busy = any(risky(state.calls[each]) for each in now.running)
+    first_risky = None if busy else next(filter(risky, free), None)
+    ready = [call for call in free if not risky(call) or call is first_risky]
+    return Perform(ready[:room]) if ready else None
+
+
+def _park(calls: list[Call]) -> Halt:
+    checkpoints = [call.checkpoint for call in calls if call.checkpoint]
+    reason = "approval" if any(each.is_approval for each in checkpoints) else "evidence"
+    return Halt(reason, " ".join(dict.fromkeys(each.goal for each in checkpoints)))
+
+
+def _verdict(state: State) -> Halt | None:
+    """How the latest reply ends the run, if it does."""
+    if state.reply is None:
+        return None
+    stop_reason = state.reply["stop_reason"]
+    named = [block["id"] for block in state.reply["content"] if block["type"] == "tool_use"]
+    if stop_reason == "max_tokens":
+        return Halt("output_limit", "The reply was cut at its limit. Raise output_tokens, or send a message, to go on.")
+    if stop_reason == "model_context_window_exceeded":
+        return Halt("context_window", "The conversation has filled the model's context window.")
+    if stop_reason == "refusal":
+        return Halt("refusal", (state.reply.get("stop_details") or {}).get("explanation") or "The model declined.")
+    if stop_reason not in ("tool_use", *GO_ON, *_FINISHED):
+        return Halt("unknown_stop_reason", f"The model stopped with {stop_reason!r}, which this version does not know.")
+    if len(named) != len(set(named)):
+        return Halt("invalid_reply", "The reply gives two tool calls one id.")
+    if stop_reason not in GO_ON and (stop_reason == "tool_use") != bool(named):
+        return Halt("invalid_reply", f"The reply stopped with {stop_reason} and holds {len(named)} tool calls.")
+    return Halt("completed") if stop_reason in _FINISHED else None
+
+
+def _past_limit(state: State, now: Now) -> Halt | None:
+    if state.turns >= state.limits.turns:
+        return Halt("turn_limit", f"The run has used its {state.limits.turns:,} turns.")
+    if state.tokens >= state.limits.tokens:
+        return Halt("token_limit", f"The run has used {state.tokens:,} tokens; its limit is {state.limits.tokens:,}.")
+    return _out_of_time(state, now)
+
+
+def _out_of_time(state: State, now: Now) -> Halt | None:
+    if now.active_seconds >= state.limits.active_seconds:
+        return Halt("time_limit", f"The run has used its {state.limits.active_seconds:g} active seconds.")
+    return None
+
+
+def _given_up(state: State) -> Halt | None:
+    if not state.failures:
+        return None
+    last = state.failures[-1]
+    if last.get("overflow") and (not compaction.is_due(state) or len(state.failures) >= MAX_MODEL_ATTEMPTS):
+        return Halt("context_window", f"The request does not fit, and cannot be made shorter. {last['error']}")
+    if not last["retryable"]:
+        return Halt("model_rejected", last["error"])
+    if len(state.failures) >= MAX_MODEL_ATTEMPTS:
+        return Halt("model_unavailable", f"{len(state.failures)} attempts failed. {last['error']}")
+    return None
+
+
+def _must_leave(state: State, now: Now) -> Halt | None:
+    if state.crashes >= MAX_CRASHES:
+        return Halt("keeps_crashing", f"{state.crashes} processes in a row ended during the same step.")
+    return Halt("released") if now.draining else None
+
+
+def _ask(state: State, now: Now) -> Step:
+    if state.failures and not now.rested and not state.failures[-1].get("overflow"):
+        return _pause(state, state.failures[-1], now)
+    compact, price, limit = compaction.is_due(state), state.setup.price, state.limits.dollars
+    if price is None:
+        return AskModel(0, compact)
+    # A token is never shorter than a byte, so this bounds the input without a tokenizer.
+    input_bound = compaction.input_bound(state) if compact else state.known_tokens + state.fresh_bytes
+    reserve = worst_cost(price, input_bound, state.limits.output_tokens)
+    if limit is not None and state.microdollars + reserve > round(limit * 1e6):
+        return Halt(
+            "money_limit",
+            f"The run has spent {dollars(state.microdollars)} of its {dollars(limit * 1e6)}, and the next call could "
+            f"cost {dollars(reserve)}. Raise dollars, or give the agent fewer output_tokens.",
+        )
+    return AskModel(reserve, compact)
+
+
+def _pause(state: State, failure: Json, now: Now) -> Step:
+    seconds = failure["retry_after_seconds"]
+    if seconds is None:
+        seconds = FIRST_RETRY_SECONDS * 2 ** (len(state.failures) - 1) * now.jitter
+    if now.active_seconds + seconds >= state.limits.active_seconds:
+        return Halt("model_unavailable", f"There is no time left to try again. {failure['error']}")
+    return Pause(seconds)

@@ -1,0 +1,215 @@
+"""Executing one run: fold, decide, act, append.
+
+Nothing starts before its intent is on disk, and each outcome is on disk before the loop waits again. One task does
+all the writing. The model and the tools run in tasks of their own, and only hand back outcomes.
+"""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import Callable, Coroutine, Iterable
+from datetime import UTC, datetime
+from typing import Any, assert_never
+
+from harness.engine.actor import Actor, Outcome
+from harness.engine.decide import CHECK, GO_ON, PAUSE, Now, decide
+from harness.engine.steps import (
+    AskModel,
+    AwaitOutcome,
+    Consult,
+    Decline,
+    Halt,
+    Instruct,
+    Pause,
+    Perform,
+    Reconcile,
+    Step,
+    Vet,
+)
+from harness.record import entries
+from harness.record.progress import Check
+from harness.record.state import MODEL_CALL, Call
+from harness.runlog import evidence, inbox
+from harness.runlog.budget import OverBudget
+from harness.runlog.journal import Journal
+from substrate import Invalid, TooLarge, Unavailable
+
+RELEASE_SECONDS = 5
+_QUICK_SECONDS = 0.05  # a step that is over this soon is not worth watching for orders: its commit will find them
+
+
+class Execution:
+    """Without an actor, it can only carry out a stop."""
+
+    def __init__(self, journal: Journal, actor: Actor | None, draining: Callable[[], bool]) -> None:
+        self._journal, self._optional_actor, self._draining = journal, actor, draining
+        self._running: dict[str, asyncio.Task[Outcome]] = {}
+        self._vetted: set[str] = set()
+        self._reconciled: set[str] = set()
+        self._consulted = self._rested = self._cancelled = self._read_mail = False
+
+    async def run(self) -> None:
+        """Execute until the run halts. If cancelled, cut what is running and hand the run back."""
+        loop = asyncio.create_task(self._run_to_halt())
+        try:
+            await asyncio.shield(loop)
+        except asyncio.CancelledError:
+            self._cancelled = True
+            self._cut(self._running)
+            await asyncio.wait([loop], timeout=RELEASE_SECONDS)
+            raise
+        finally:
+            loop.cancel()
+            self._cut(self._running)
+
+    async def _run_to_halt(self) -> None:
+        try:
+            while self._journal.state.fields["lease"] is not None:
+                try:
+                    await self._act(await self._next_step())
+                except OverBudget as refusal:
+                    await self._take_mail()
+                    await self._halt(Halt("budget_exhausted", str(refusal)))
+        except (Invalid, TooLarge) as refusal:
+            await self._journal.reload()
+            while self._journal.state.fields["lease"] is not None:
+                await self._halt(Halt("not_recordable", str(refusal)))
+
+    async def _next_step(self) -> Step:
+        """Messages join the conversation only where it is the user's turn: before asking, checking or finishing."""
+        state, step = self._journal.state, self._decide()
+        paused = state.reply is not None and state.reply["stop_reason"] in GO_ON
+        asking = isinstance(step, AskModel | Check) and not paused
+        finishing = isinstance(step, Halt) and step.reason != "released" and not state.open_calls
+        if asking or finishing:
+            await self._take_mail()
+            return self._decide()
+        return step
+
+    async def _take_mail(self) -> None:
+        """A finished run with unread mail is reopened, so every ending has to take it in."""
+        journal = self._journal
+        while messages := await self._patiently(inbox.unread, journal.id, journal.state.fields["messages_read"]):
+            journal.add(*map(entries.user_message, messages))
+            await journal.commit()
+            self._read_mail = True
+
+    def _decide(self) -> Step:
+        actor = self._optional_actor
+        now = Now(
+            time=datetime.now(UTC),
+            running=self._running,
+            active_seconds=self._journal.active_seconds,
+            draining=self._cancelled or self._draining() or actor is None,
+            jitter=random.uniform(0.5, 1),
+            gated=actor.gated if actor else (),
+            reconcilable=actor.reconcilable if actor else (),
+            vetted=self._vetted,
+            reconciled=self._reconciled,
+            consulted=self._consulted,
+            rested=self._rested,
+        )
+        return decide(self._journal.state, now)
+
+    async def _act(self, step: Step) -> None:
+        journal, state = self._journal, self._journal.state
+        self._consulted = False
+        match step:
+            case AskModel(reserve_microdollars, compact):
+                if await journal.declare([MODEL_CALL], reserve_microdollars):
+                    self._vetted, self._reconciled, self._rested = set(), set(), False
+                    self._launch(MODEL_CALL, self._actor.ask(compact=compact))
+            case Check():
+                await journal.commit()  # the turn that is to be checked
+                if self._decide() == step:  # unless that brought an order to stop
+                    self._launch(CHECK, self._actor.check(step))
+            case Instruct(told):
+                assert state.setup.contract
+                journal.add(entries.instructed(state.setup.contract, told))
+            case Pause(seconds):
+                self._rested = True
+                self._launch(PAUSE, asyncio.sleep(seconds))
+            case Vet(call):
+                self._vetted.add(call.id)
+                self._launch(call.id, self._actor.vet(call))
+            case Perform(calls):
+                begun = state.in_flight
+                if await journal.declare([call.id for call in calls]):
+                    for call in calls:
+                        self._launch(call.id, self._actor.perform(call, again=call.id in begun))
+            case Reconcile(call):
+                self._reconciled.add(call.id)
+                self._launch(call.id, self._actor.reconcile(call))
+            case Consult(calls):
+                await self._consult(calls)
+            case Decline(call, message):
+                journal.add(*entries.declined(state, call, message))
+            case AwaitOutcome(cut):
+                self._cut([*cut, MODEL_CALL, CHECK] if self._cancelled else cut)
+                await journal.commit()
+                await self._collect()
+            case Halt():
+                await self._halt(step)
+            case _:
+                assert_never(step)
+
+    @property
+    def _actor(self) -> Actor:
+        assert self._optional_actor, "a run that is draining starts nothing"
+        return self._optional_actor
+
+    async def _consult(self, calls: list[Call]) -> None:
+        journal = self._journal
+        await journal.commit()
+        self._consulted = True
+        for call in calls:
+            if call.checkpoint and (answer := await evidence.settle(journal.store, call.checkpoint)):
+                journal.add(*entries.answered(journal.state, call, answer))
+
+    async def _halt(self, halt: Halt) -> None:
+        """It does not happen if an order came first, since that may have removed its cause."""
+        journal = self._journal
+        entry = entries.halted(journal.state, journal.id, halt.reason, halt.detail, journal.active_seconds)
+        if await journal.conclude(entry) and self._read_mail:
+            with contextlib.suppress(Unavailable):
+                await inbox.mark_read(journal.store, journal.id, journal.state.fields["messages_read"])
+
+    async def _patiently(self, read: Callable[..., Coroutine[Any, Any, Any]], *arguments: Any) -> Any:
+        """If the store is away, commit first: that waits for it, and keeps what has been finished from being lost."""
+        try:
+            return await read(self._journal.store, *arguments)
+        except Unavailable:
+            await self._journal.commit()
+            return await read(self._journal.store, *arguments)
+
+    def _launch(self, name: str, work: Coroutine[Any, Any, Outcome]) -> None:
+        self._running[name] = asyncio.create_task(work)
+
+    def _cut(self, names: Iterable[str]) -> None:
+        for name in self._running.keys() & names:
+            self._running[name].cancel()
+
+    async def _collect(self) -> None:
+        """Add the outcomes that are ready, waiting for one until an order comes or the lease is due for renewal."""
+        journal = self._journal
+        if not await self._wait(self._running.values(), _QUICK_SECONDS):
+            watch = asyncio.create_task(journal.await_order())
+            try:
+                if await self._wait([*self._running.values(), watch], journal.lease.seconds) == {watch}:
+                    watch.result()
+                    with contextlib.suppress(Unavailable):
+                        await journal.read_orders()
+            finally:
+                watch.cancel()
+        for name, task in list(self._running.items()):
+            if task.done():
+                del self._running[name]
+                if task.cancelled():
+                    self._vetted.discard(name)
+                    self._reconciled.discard(name)
+                elif outcome := task.result():
+                    journal.add(outcome(journal.state))
+
+    async def _wait(self, tasks: Iterable[asyncio.Task[Any]], seconds: float) -> set[asyncio.Task[Any]]:
+        patience = max(min(seconds, self._journal.lease.seconds_to_renewal()), 0)
+        return (await asyncio.wait(tasks, timeout=patience, return_when=asyncio.FIRST_COMPLETED))[0]

@@ -1,0 +1,74 @@
+"""The things that a run can do next."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from harness.record.contract import Instructed
+from harness.record.progress import Check
+from harness.record.state import Call
+
+
+@dataclass(frozen=True)
+class AskModel:
+    reserve_microdollars: int
+    compact: bool = False
+
+
+@dataclass(frozen=True)
+class Pause:
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Vet:
+    """Check a call's arguments and permission, and find out whether it needs approval."""
+
+    call: Call
+
+
+@dataclass(frozen=True)
+class Perform:
+    calls: list[Call]
+
+
+@dataclass(frozen=True)
+class Reconcile:
+    call: Call
+
+
+@dataclass(frozen=True)
+class Consult:
+    """Look at the evidence for these calls' checkpoints."""
+
+    calls: list[Call]
+
+
+@dataclass(frozen=True)
+class Decline:
+    """Answer a call with an error, without running it."""
+
+    call: Call
+    message: str
+
+
+@dataclass(frozen=True)
+class AwaitOutcome:
+    """Nothing can start until something that is running ends. Those in `cut` are to be ended at once."""
+
+    cut: Collection[str] = ()
+
+
+@dataclass(frozen=True)
+class Halt:
+    reason: str
+    detail: str | None = None
+
+
+@dataclass(frozen=True)
+class Instruct:
+    """Give the model the contract's next goal, or another attempt."""
+
+    told: Instructed
+
+
+Step = Check | Instruct | AskModel | Pause | Vet | Perform | Reconcile | Consult | Decline | AwaitOutcome | Halt

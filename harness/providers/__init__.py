@@ -1,0 +1,1 @@
+"""Models: the protocol that the loop speaks, its adapters, and prices."""

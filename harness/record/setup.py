@@ -1,0 +1,113 @@
+"""What a run fixes at its start. It is stored once and never read from code again, so a deploy changes no request."""
+
+import dataclasses
+import secrets
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from harness.agents import prompts
+from harness.agents.agent import Agent, read_prompt
+from harness.agents.tools import Effect
+from harness.providers.model import Json
+from harness.providers.prices import Price, listed_price
+from harness.record.contract import Terms
+from substrate import Invalid
+
+
+class Setup(BaseModel):
+    """The body of a run's first observation."""
+
+    model_config = ConfigDict(frozen=True)
+
+    agent: str
+    request: str
+    context: Json
+    parameters: Json  # every key of a Messages request but `messages`
+    prompt: Json  # its hash and commit
+    effects: dict[str, Effect]
+    gated: list[str]  # the tools that may need approval
+    limits: Json
+    price: Price | None
+    context_window: int | None
+    budget: str | None
+    parent: str | None = None
+    generation: int = 0
+    contract: Terms | None = None
+    nonce: str  # keeps idempotency keys apart when two stores have a run of one name
+
+    @classmethod
+    def of(cls, agent: Agent, request: str, context: Mapping[str, Any], budget: str | None) -> Self:
+        """Reads the prompt's file and the price table, so it blocks."""
+        if not isinstance(request, str) or not request.strip():
+            raise Invalid("The request is empty. Say, as text, what the agent should do.")
+        if not isinstance(context, Mapping) or not all(isinstance(key, str) for key in context):
+            raise Invalid('The context must be a JSON object, such as {"customer": "acme"}.')
+        price = agent.price or listed_price(agent.model)
+        if price is None and (budget or agent.limits.dollars is not None):
+            raise Invalid(
+                f"The model {agent.model} has no known price, so a money limit cannot be kept. Give the agent "
+                "price=Price(...), list the model in the file named by SUBSTRATE_PRICES, or use Limits(dollars=None)."
+            )
+        prompt = read_prompt(agent)
+        return cls(
+            agent=agent.name,
+            request=request,
+            context=dict(context),
+            parameters=_parameters(agent, prompt),
+            prompt=prompts.provenance(prompt, agent.prompt),
+            effects={tool.name: tool.effect for tool in agent.tools},
+            gated=[tool.name for tool in agent.tools if tool.approval],
+            limits=dataclasses.asdict(agent.limits),
+            price=price,
+            context_window=agent.context_window,
+            budget=budget,
+            nonce=secrets.token_hex(8),
+        )
+
+    def same_job(self, other: Self) -> bool:
+        same = all(getattr(self, name) == getattr(other, name) for name in ("agent", "request", "context", "budget"))
+        return same and (self.contract and self.contract.hash) == (other.contract and other.contract.hash)
+
+    def misfit(self, agents: Mapping[str, Agent]) -> str | None:
+        """Why today's code cannot continue this run, if it cannot."""
+        if self.agent not in agents:
+            return f"the agent {self.agent} is not among those loaded"
+        tools = {tool.name: tool for tool in agents[self.agent].tools}
+        for recorded in self.parameters.get("tools", ()):
+            name = recorded["name"]
+            if name not in tools:
+                return f"the agent {self.agent} no longer has the tool {name}"
+            if tools[name].effect != self.effects[name]:
+                return f"the tool {name} was {self.effects[name]} and is now {tools[name].effect}"
+            if not _still_takes(_bare(recorded["input_schema"]), _bare(tools[name].input_schema)):
+                return f"the arguments of the tool {name} have changed"
+        return None
+
+
+def _parameters(agent: Agent, prompt: str) -> Json:
+    # A top-level cache_control moves the cache's mark to the end of each request, with no message changed.
+    parameters: Json = {"model": agent.model, "cache_control": {"type": "ephemeral"}}
+    if prompt.strip():
+        parameters["system"] = prompt
+    if agent.tools:
+        parameters["tools"] = [
+            {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
+            for tool in agent.tools
+        ]
+    return parameters
+
+
+def _still_takes(old: Json, new: Json) -> bool:
+    """Whether what the model was told to send still fits: only optional arguments may have been added."""
+    kept = all(old.get(part, {}).items() <= new.get(part, {}).items() for part in ("properties", "$defs"))
+    return kept and set(new.get("required", ())) <= set(old.get("required", ()))
+
+
+def _bare(schema: Any) -> Any:
+    """A schema without its prose, which may be reworded freely."""
+    if isinstance(schema, dict):
+        prose = [name for name in ("description", "title") if isinstance(schema.get(name), str)]
+        return {name: _bare(value) for name, value in schema.items() if name not in prose}
+    return [_bare(each) for each in schema] if isinstance(schema, list) else schema
