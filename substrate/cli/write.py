@@ -163,7 +163,7 @@ def _send(
     if body_file is not None:
         if body is not None:
             raise click.UsageError("Give --body or --body-file, not both.")
-        body = values.read_text(body_file, _LIMITS.request_bytes)
+        body = values.read_text(body_file, _LIMITS.request_bytes, keep_line_ends=True)
     if body is not None:
         members["body"] = values.value(body)
     if expect or expect_version is not None:
