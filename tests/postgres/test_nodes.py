@@ -28,7 +28,7 @@ async def send(ctx: ToolContext):
     with open("effects", "a") as effects:
         print(ctx.run_id, file=effects)
     while os.path.exists("hold"):
-        open(f"held-{os.getpid()}", "w").close()
+        open(f"held-{os.getpid()}-{ctx.run_id}", "w").close()
         await asyncio.sleep(0.02)
     return "sent"
 
@@ -138,6 +138,10 @@ async def test_two_nodes_and_two_workers_finish_50_runs_while_one_of_each_is_kil
     holder = f"SELECT application_name FROM pg_stat_activity WHERE pid IN (SELECT pid {LEASES})"
     [(name,)] = await until(lambda: sql(postgres, holder))
     doomed, survivor = nodes if name == "node0" else nodes[::-1]
+    slots = 4
+
+    def held_by(worker):
+        return [path.name.rpartition("-")[2] for path in tmp_path.glob(f"held-{worker.popen.pid}-*")]
 
     async with connect(survivor.url, token=survivor.token) as store, Receiver() as receiver:
         await receiver.subscribe(store, max_batch=20)
@@ -149,9 +153,11 @@ async def test_two_nodes_and_two_workers_finish_50_runs_while_one_of_each_is_kil
 
         listening = asyncio.create_task(listen())
         with ScriptedModel(call("send"), "Done.").serve() as model:
-            env = {**model.env, "SUBSTRATE_TOKEN": survivor.token, "SUBSTRATE_LEASE_SECONDS": 6}
+            # A run that loses its worker between a call's intent and its effect rightly goes to review. So no lease
+            # runs out by itself here, and a worker is killed only once each of its runs has had its effect.
+            env = {**model.env, "SUBSTRATE_TOKEN": survivor.token, "SUBSTRATE_LEASE_SECONDS": 3600}
             workers = [
-                processes.start("worker", "--agents", "agents.py", "--store", node.url, env=env)
+                processes.start("worker", "--agents", "agents.py", "--store", node.url, "--concurrency", slots, env=env)
                 for node in (doomed, survivor)
             ]
             for id in ids[:20]:
@@ -160,10 +166,12 @@ async def test_two_nodes_and_two_workers_finish_50_runs_while_one_of_each_is_kil
             (tmp_path / "hold").touch()
             for id in ids[20:]:
                 await runs.start("clerk", "Go.", id=id, queue=True)
-            await until(lambda: all((tmp_path / f"held-{each.popen.pid}").exists() for each in workers))
+            await until(lambda: all(len(held_by(each)) == slots for each in workers))
             workers[0].kill()  # between an effect and its record
             (tmp_path / "hold").unlink()
             doomed.kill()  # the one that delivers
+            for id in held_by(workers[0]):
+                await store.observe(f"run/{id}", {"lease_expires_at": "2000-01-01T00:00:00Z"})
 
             assert [(await runs.wait(id)).status for id in ids] == ["succeeded"] * 50
 
@@ -176,6 +184,6 @@ async def test_two_nodes_and_two_workers_finish_50_runs_while_one_of_each_is_kil
             kinds.update(each.kind for each in (await store.history(f"run/{id}")).items)
 
         assert sorted(effects.read_text().split()) == sorted(ids)
-        assert kinds["taken_over"] >= 1 and kinds["tool_result"] == 50
+        assert kinds["taken_over"] == slots and kinds["tool_result"] == 50
         assert streamed[:last] == list(dict.fromkeys(delivered))[:last] == list(range(1, last + 1))
         assert (await store.verify()).ok
