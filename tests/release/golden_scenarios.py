@@ -17,6 +17,10 @@ def scenario(function):
     return function
 
 
+async def sync(source, target):
+    await target.accept((await source.replicas(limit=1000)).items)
+
+
 # Turns and tools
 
 
@@ -68,6 +72,14 @@ def unusable_replies(stage):
     }.items():
         stage.script(reply)
         stage("start", "reader", "Try.", id=id)
+
+
+@scenario
+def awkward_values(stage):
+    stage.script(call("look", what=float("nan")))
+    stage("start", "reader", "Try.", id="not-json")
+    stage.script(ModelFailure("No! " * 300, retryable=False))
+    stage("start", "talker", 'Say "\\\t\x1b\u2028😀".', id="-long error")
 
 
 @scenario
@@ -192,6 +204,23 @@ def renewal(stage):
     stage("start", "reader", "Take your time.", id="r")
     stage.new_process()
     stage.do(stage.runs.pick_up(stage("get", "r")))
+
+
+@scenario
+def cancelled(stage):
+    async def never():
+        work.cancel()
+        await asyncio.Event().wait()
+
+    async def start():
+        nonlocal work
+        work = asyncio.ensure_future(stage.runs.start("talker", "Talk.", id="r"))
+        await asyncio.wait([work])
+
+    work = None
+    stage.script(never, "Done.")
+    stage.do(start())
+    stage("resume", "r")
 
 
 # Approvals and waits
@@ -364,11 +393,8 @@ def restored(stage):
     stage("start", "talker", "Talk.", id="queued", queue=True)
     stage.script("Not yet.")
     stage("start_contract", stage.contracts["once"], id="in-review")
-    backup = str(stage.folder / "backup")
-    assert stage.command("backup", backup)[0] == 0
-    status, _, said = stage.command("restore", backup, "--store", str(stage.folder / "restored.db"))
-    stage.keep("restore", [status, said[-1]])
-    stage.use("restored.db")
+    stage.back_up()
+    stage.restore()
     for id in ("asking", "sending", "queued", "in-review"):
         stage("get", id)
     stage.script("Refunded.", "Talked.", "Talked again.", "It is done.")
@@ -388,13 +414,33 @@ def restored(stage):
 
 
 @scenario
+def restored_and_told_by_a_peer(stage):
+    peer = stage.open("peer.db", writer="peer")
+    stage.script(turn(call("refund"), call("mail", how="plain")))
+    stage("start", "payer", "Refund.", id="r")
+    stage("approve", "r")
+    stage.back_up()
+    stage.script(call("mail", how="plain"), "Done.")
+    stage("resume", "r")
+    stage.do(sync(stage.store, peer))
+    stage.restore()
+    stage.do(sync(peer, stage.store))
+    stage("get", "r")
+    stage.script("Left as it is.")
+    stage("review", "r", "redirect", text="It was all done.")
+    stage("resume", "r")
+    stage("reject", "r")
+    stage("resume", "r")
+
+
+@scenario
 def peers(stage):
     peer = stage.open("peer.db", writer="peer")
 
     async def meddle(*writes):
-        await peer.accept((await stage.store.replicas(limit=1000)).items)
+        await sync(stage.store, peer)
         await peer.write_all([{"entity": "run/r", **write} for write in writes])
-        await stage.store.accept((await peer.replicas(limit=1000)).items)
+        await sync(peer, stage.store)
 
     stage.script(call("refund"), call("mail", how="slow"), "Done.", "Forked.", "Rewound.")
     stage("start", "payer", "Refund.", id="r")

@@ -41,7 +41,7 @@ class Stage:
         self._nonce = None
         self._skipped_seconds = 0
         self._commits = []  # each is a list of (write, receipt)
-        self._requests = []  # each is (the latest position written, request)
+        self._requests = []  # each is (the id of the latest observation, request)
         self._heard = []
         self._seen = []
         self._origins = []
@@ -153,6 +153,16 @@ class Stage:
                 status = ending.code
         return status, *(each.buffer.getvalue().decode().splitlines() for each in (out, err))
 
+    def back_up(self):
+        assert self.command("backup", str(self.folder / "backup"))[0] == 0
+
+    def restore(self):
+        """Go on in a new store, made from the backup."""
+        status, _, said = self.command("restore", str(self.folder / "backup"), "--store", str(self.folder / "new.db"))
+        assert status == 0, said
+        self.keep("restore", [status, said[-1]])
+        self.use("new.db")
+
     def run_command(self, *words):
         """Run `substrate run ...`, and keep what it printed."""
         status, out, err = self.command("run", *words)
@@ -167,8 +177,8 @@ class Stage:
     # What the harness calls
 
     async def respond(self, request):
-        position = max(receipt.position for commit in self._commits for _, receipt in commit)
-        self._requests.append((position, _copy(request)))
+        latest = max((receipt for commit in self._commits for _, receipt in commit), key=lambda each: each.position)
+        self._requests.append((latest.id, _copy(request)))
         reply = self._replies.pop(0)
         if callable(reply):
             reply = await reply()
@@ -205,13 +215,13 @@ class Stage:
         assert not self._hooks, f"These kinds were never written: {[kind for kind, _ in self._hooks]}."
         observations = self.do(self._observations())
         log = self._log(observations)
-        commits = {each.position: line["commit"] for each, line in zip(observations, log, strict=True)}
+        commits = {each.id: line["commit"] for each, line in zip(observations, log, strict=True)}
         requests = without_repeated_tools([request for _, request in self._requests])
         sections = {
             "log": log,
             "requests": [
-                {"after_commit": commits[position], "request": request}
-                for (position, _), request in zip(self._requests, requests, strict=True)
+                {"after_commit": commits[latest], "request": request}
+                for (latest, _), request in zip(self._requests, requests, strict=True)
             ],
             "on_record": self._heard_lines(log),
             "seen": self._seen,

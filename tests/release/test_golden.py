@@ -55,7 +55,7 @@ def test_a_scenario_stores_asks_and_reports_what_the_release_did(name, tmp_path)
 
 
 # A peer's observations are signed by it, so they cannot be written again.
-@pytest.mark.parametrize("name", [name for name in SCENARIOS if name != "peers"])
+@pytest.mark.parametrize("name", [name for name in SCENARIOS if "peer" not in name])
 async def test_a_released_log_cut_at_any_request_is_resumed_with_that_request(name, tmp_path):
     golden = golden_text.read(name)
     (tmp_path / "filed.toml").write_text(CONTRACT_FILE)
