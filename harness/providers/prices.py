@@ -1,4 +1,4 @@
-"""What a model call costs. Dollars a million tokens are microdollars a token, so sums stay whole numbers."""
+"""What a model call costs, in whole microdollars. A dollar per million tokens is a microdollar per token."""
 
 import math
 import os
@@ -6,13 +6,12 @@ import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from harness.text import read_text
-from substrate import Invalid
+from substrate import Invalid, SubstrateError
+from substrate.textfiles import read_text
 
-_TABLE = Path(__file__).with_name("prices.toml")
+_MAX_FILE_BYTES = 10_000_000
 _DATED = re.compile(r"-\d{8}$")
 
 
@@ -36,8 +35,10 @@ class Price:
 
 def cost(price: Price, usage: Mapping[str, Any]) -> int:
     """In microdollars, rounded up."""
-    fresh, output = usage.get("input_tokens") or 0, usage.get("output_tokens") or 0
-    written, read = usage.get("cache_creation_input_tokens") or 0, usage.get("cache_read_input_tokens") or 0
+    fresh = usage.get("input_tokens") or 0
+    output = usage.get("output_tokens") or 0
+    written = usage.get("cache_creation_input_tokens") or 0
+    read = usage.get("cache_read_input_tokens") or 0
     for_an_hour = min((usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0, written)
     total = (
         fresh * price.input
@@ -66,15 +67,40 @@ def dollars(microdollars: object) -> str:
 
 
 def listed_price(model: str) -> Price | None:
-    """From the file named by `SUBSTRATE_PRICES`, else from the table that ships with the harness."""
-    for path in filter(None, (os.environ.get("SUBSTRATE_PRICES"), str(_TABLE))):
-        try:
-            table = tomllib.loads(read_text(Path(path)))
-        except (OSError, ValueError) as error:
-            raise Invalid(f"The prices in {path} cannot be read: {error}. Check SUBSTRATE_PRICES.") from None
-        if (entry := table.get(model, table.get(_DATED.sub("", model)))) is not None:
-            try:
-                return Price(**entry)
-            except (TypeError, Invalid) as error:
-                raise Invalid(f"The price of {model} in {path} needs input and output, as numbers: {error}") from None
-    return None
+    """From the file named by `SUBSTRATE_PRICES`, else from the data that genai-prices ships. Nothing is fetched."""
+    path = os.environ.get("SUBSTRATE_PRICES")
+    return (_from_file(path, model) if path else None) or _published(_DATED.sub("", model))
+
+
+def _from_file(path: str, model: str) -> Price | None:
+    try:
+        table = tomllib.loads(read_text(path, _MAX_FILE_BYTES))
+    except (SubstrateError, ValueError) as error:
+        cause = str(error).rstrip(".")
+        raise Invalid(f"The prices in {path} cannot be read: {cause}. Check SUBSTRATE_PRICES.") from None
+    entry = table.get(model, table.get(_DATED.sub("", model)))
+    try:
+        return None if entry is None else Price(**entry)
+    except (TypeError, Invalid) as error:
+        raise Invalid(f"The price of {model} in {path} needs input and output, as numbers: {error}") from None
+
+
+def _published(model: str) -> Price | None:
+    from genai_prices import Usage, calc_price  # slow to load, and needed only to start a run
+
+    try:
+        found = calc_price(Usage(), model, provider_id="anthropic")
+    except LookupError:
+        return None
+    # The library also matches by prefix, which would give `claude-haiku-4-5-turbo` another model's price.
+    if found.model.id not in (model, f"{model}-latest", f"{model}-0"):
+        return None
+    kinds = ("input", "output", "cache_read", "cache_write")
+    rates = {kind: rate for kind in kinds if (rate := getattr(found.model_price, f"{kind}_mtok")) is not None}
+    tiers = [(tier.start, tier.price / rate.base) for rate in rates.values() for tier in getattr(rate, "tiers", ())]
+    # A Price has one factor for long prompts. Where the rates rise unequally, the greatest keeps a limit safe.
+    return Price(
+        **{kind: float(getattr(rate, "base", rate)) for kind, rate in rates.items()},
+        long_prompt_tokens=min((start for start, _ in tiers), default=None),
+        long_prompt_factor=float(max((factor for _, factor in tiers), default=1)),
+    )
