@@ -18,7 +18,7 @@ _KEPT_BYTES = 64_000  # at each end
 _DRAIN_SECONDS = 2
 _OURS = ("ANTHROPIC_", "SUBSTRATE_")
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-# Leads the command's process group, and kills it when its input closes, as it does if this process is killed.
+# This shell leads the command's process group. It kills the group when its input closes, as when this process dies.
 _WATCHDOG = ("/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -s KILL 0")
 
 
@@ -26,7 +26,9 @@ class _Output(asyncio.Protocol):
     """Keeps the start and the end, however much is printed."""
 
     def __init__(self) -> None:
-        self.start, self.end, self.dropped = b"", b"", False
+        self.start = b""
+        self.end = b""
+        self.dropped = False
         self.closed = asyncio.Event()
 
     def data_received(self, data: bytes) -> None:
@@ -82,7 +84,7 @@ def _words(gate: Gate, scene: Scene, folder: str) -> list[str]:
 
 
 def both_ends(text: str, characters: int = MAX_OUTPUT_CHARACTERS) -> str:
-    """A failure's cause is usually at the start or at the end."""
+    """Cut the middle out of a long text, since a failure's cause is usually at the start or at the end."""
     if len(text) > characters:
         mark = "\n[Cut: the middle is left out.]\n"
         half = (characters - len(mark)) // 2
@@ -94,9 +96,10 @@ async def _execute(words: list[str], folder: str, seconds: float) -> tuple[int |
     """The exit code, or None if time ran out, and what was printed."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_OURS)}
     environment["PWD"] = folder
-    loop, output = asyncio.get_running_loop(), _Output()
+    loop = asyncio.get_running_loop()
+    output = _Output()
     with contextlib.ExitStack() as stack:
-        # Not the loop's own subprocesses: uvloop cannot put one in another's process group.
+        # Popen is used because uvloop cannot start a subprocess in another process's group.
         with _group() as group:
             process = subprocess.Popen(
                 words,

@@ -9,7 +9,8 @@ from itertools import islice
 from pathlib import Path
 
 from harness.contracts.spec import Contract
-from harness.text import read_text
+from substrate import Unreadable
+from substrate.textfiles import read_text
 
 MAX_READ_BYTES = 10_000_000
 MAX_HASHED_BYTES = 4_000_000_000
@@ -41,9 +42,9 @@ def regular(folder: Path, name: str, limit: int) -> Path:
 
 def text_of(folder: Path, name: str) -> str:
     try:
-        return read_text(regular(folder, name, MAX_READ_BYTES))
-    except UnicodeError:
-        raise Unfit(f"{name} is not UTF-8 or UTF-16 text.") from None
+        return read_text(regular(folder, name, MAX_READ_BYTES), MAX_READ_BYTES)
+    except Unreadable:
+        raise Unfit(f"{name} is not Unicode text. Save it as UTF-8.") from None
 
 
 def digest_of(folder: Path, name: str) -> str:

@@ -1,19 +1,19 @@
-"""What a gate is, what it may look at, and what it answers. A gate that exists is well formed."""
+"""What a gate is, what it may look at, and what it answers. A gate's settings are checked when it is made."""
 
 import dataclasses
 import inspect
-import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
-from harness.agents import schemas
+from pydantic import AfterValidator, Field, PlainValidator
+
 from harness.agents.tools import check_seconds
 from harness.contracts import values
-from harness.contracts.values import as_json, refuse, wrong
-from substrate import Store
+from harness.contracts.values import InnerPath, List, Table, Text, Words, as_json, give, refuse, wrong
+from substrate import Store, json_schema
 
 Kind = Literal["command", "function", "schema", "file", "entity", "health"]
 GateLike: TypeAlias = "Gate | Sequence[str] | Mapping[str, Any] | Callable[..., Any]"
@@ -26,6 +26,9 @@ _OPTIONS = {
     "file": {"contains", "sha256"},
     "entity": {"fields"},
 }
+_Entity = Annotated[Text, Field(pattern="^[^/]+/.+$"), give("an entity's name, as type/id")]
+_Digest = Annotated[Text, Field(pattern="^[0-9a-fA-F]{64}$"), give("64 hexadecimal digits"), AfterValidator(str.lower)]
+_ExitCode = Annotated[int, Field(strict=True, ge=1, le=255), give("a whole number from 1 to 255")]
 
 
 @dataclass(frozen=True)
@@ -54,36 +57,54 @@ class Verdict:
         return self.result == "passed"
 
 
+def _qualified(function: Any) -> str:
+    # The module's name is left out, since it depends on whether the file was run, imported or named by --agents.
+    return str(getattr(function, "__qualname__", ""))
+
+
+def _function(value: Any) -> Any:
+    if not callable(value) or not _qualified(value):
+        raise wrong(value, "a named Python function (a contract file cannot name one)")
+    try:
+        if (signature := inspect.signature(value)).parameters:
+            signature.bind(None)
+    except (TypeError, ValueError):
+        raise wrong(_qualified(value), "a function that takes a Scene, or nothing") from None
+    return value
+
+
+def _schema(schema: Mapping[str, Any]) -> Mapping[str, Any]:
+    if not schema:
+        raise refuse("is empty, so it checks nothing. Say what the JSON must hold.")
+    try:
+        json_schema.check_schema(schema)
+    except json_schema.BrokenSchema as error:
+        raise refuse(str(error)) from None
+    return schema
+
+
+def _seconds(value: Any) -> float:
+    check_seconds("It", value)
+    return int(value) if value == int(value) else float(value)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Gate:
     """One deterministic check: a `command`, a `function`, a `schema`, a `file` or an `entity`."""
 
-    command: Sequence[str] | None = None
-    function: Callable[..., Any] | None = None  # takes a Scene, or nothing
-    schema: Mapping[str, Any] | None = None  # checks `file`, or else the model's answer
-    file: str | None = None
-    entity: str | None = None  # {run_id} and {context.KEY} are filled in
-    contains: str | None = None
-    sha256: str | None = None
-    fields: Mapping[str, Any] | None = None
-    retry_on: Sequence[int] | None = None  # the only exit codes that allow another attempt
-    timeout_seconds: float = 600
+    command: Words | None = None
+    function: Annotated[Callable[..., Any], PlainValidator(_function)] | None = None  # takes a Scene, or nothing
+    schema: Annotated[Table, AfterValidator(_schema)] | None = None  # checks `file`, or else the model's answer
+    file: InnerPath | None = None
+    entity: _Entity | None = None  # {run_id} and {context.KEY} are filled in
+    contains: Text | None = None
+    sha256: _Digest | None = None
+    fields: Table | None = None
+    retry_on: List[_ExitCode] | None = None  # the only exit codes that allow another attempt
+    timeout_seconds: Annotated[float, PlainValidator(_seconds)] = 600
 
     def __post_init__(self) -> None:
-        values.normalise(
-            self,
-            optional=True,
-            command=values.words,
-            function=_function,
-            schema=_schema,
-            file=values.inner_path,
-            entity=_entity,
-            contains=values.text,
-            sha256=_digest,
-            fields=values.table,
-            retry_on=values.each(values.whole(1, 255)),
-        )
-        values.normalise(self, timeout_seconds=_seconds)
+        values.parse_fields(self, Gate)
         given = _given(self).keys() - {"timeout_seconds"}
         if self.command == () or given.isdisjoint(_KINDS):
             raise refuse('checks nothing. Give a command such as ["pytest", "-q"], or a file, schema or entity.')
@@ -102,7 +123,10 @@ def as_gate(value: Any) -> Gate:
         return values.build(Gate, value)
     if callable(value):
         return Gate(function=value)
-    return Gate(command=values.words(value))
+    return Gate(command=values.parse(Words, value))
+
+
+AnyGate = Annotated[Gate, PlainValidator(as_gate)]
 
 
 def gate_record(gate: Gate) -> dict[str, Any]:
@@ -129,46 +153,3 @@ def describe_gate(gate: Gate) -> str:
 def _given(gate: Gate) -> dict[str, Any]:
     names = (each.name for each in dataclasses.fields(gate))
     return {name: value for name in names if (value := getattr(gate, name)) is not None}
-
-
-def _qualified(function: Any) -> str:
-    # Not its module, whose name depends on whether the file was run, imported or named by --agents.
-    return str(getattr(function, "__qualname__", ""))
-
-
-def _function(value: Any) -> Any:
-    if not callable(value) or not _qualified(value):
-        raise wrong(value, "a named Python function (a contract file cannot name one)")
-    try:
-        if (signature := inspect.signature(value)).parameters:
-            signature.bind(None)
-    except (TypeError, ValueError):
-        raise wrong(_qualified(value), "a function that takes a Scene, or nothing") from None
-    return value
-
-
-def _schema(value: Any) -> dict[str, Any]:
-    if not (schema := values.table(value)):
-        raise refuse("is empty, so it checks nothing. Say what the JSON must hold.")
-    try:
-        schemas.check_schema(schema)
-    except schemas.BrokenSchema as error:
-        raise refuse(str(error)) from None
-    return schema
-
-
-def _entity(value: Any) -> str:
-    if not re.fullmatch(r"[^/]+/.+", name := values.text(value)):
-        raise wrong(value, "an entity's name, as type/id")
-    return name
-
-
-def _digest(value: Any) -> str:
-    if not re.fullmatch("[0-9a-f]{64}", digest := values.text(value).lower()):
-        raise wrong(value, "64 hexadecimal digits")
-    return digest
-
-
-def _seconds(value: Any) -> float:
-    check_seconds("It", value)
-    return int(value) if value == int(value) else float(value)

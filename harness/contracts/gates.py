@@ -7,7 +7,6 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from harness.agents import schemas
 from harness.agents.invoking import bounded, in_thread, invoke
 from harness.contracts import commands, files
 from harness.contracts.files import Unfit
@@ -15,7 +14,7 @@ from harness.contracts.gate import Gate, GateLike, Scene, Verdict, as_gate, desc
 from harness.contracts.spec import Contract
 from harness.contracts.values import as_json
 from harness.text import describe
-from substrate import Invalid, NotFound
+from substrate import Invalid, NotFound, json_schema
 
 
 async def check(gate: GateLike, scene: Scene) -> Verdict:
@@ -37,7 +36,7 @@ async def check_health(contract: Contract, scene: Scene) -> Verdict:
         return Verdict("failed", "The contract's folder does not exist.", False, "health")
     verdict = await check(contract.health, scene) if contract.health else Verdict("passed")
     output = verdict.output
-    # The other kinds of gate name what they looked at.
+    # A command's or function's output does not say which check it came from. The other kinds do.
     if contract.health and contract.health.kind in ("command", "function") and not verdict.passed:
         named = commands.both_ends(describe_gate(contract.health), 400)
         output = commands.both_ends(f"The health check ({named}) did not pass.\n{output}")
@@ -53,7 +52,7 @@ async def _look(gate: Gate, scene: Scene) -> Verdict:
 def _judge(outcome: Verdict | BaseException, gate: Gate) -> Verdict:
     if isinstance(outcome, Verdict):
         return outcome
-    # A store that does not answer says nothing about the agent's work.
+    # When the store fails to answer, the agent's work has not been judged, so the gate is broken and not failed.
     if gate.kind == "entity":
         return Verdict("broken", f"The gate could not look: {describe(outcome)}")
     if isinstance(outcome, TimeoutError) and not outcome.args:
@@ -70,7 +69,7 @@ async def _function(gate: Gate, scene: Scene) -> Verdict:
         return Verdict("passed" if answer else "failed", f"The function returned {answer}.")
     if isinstance(answer, Verdict) and answer.result in ("passed", "failed", "broken"):
         return answer
-    # Going by truth would let a returned error message pass.
+    # Other values are not taken as true or false, since a returned error message would then pass.
     return Verdict("broken", f"The function returned {answer!r:.200}. It must return True, False or a Verdict.")
 
 
@@ -93,11 +92,11 @@ def _schema(gate: Gate, scene: Scene) -> Verdict:
     except (ValueError, RecursionError) as error:
         raise Unfit(f"{subject} is not JSON: {error}.") from None
     try:
-        problems = schemas.problems(dict(gate.schema), document)
-    except schemas.BrokenSchema as error:
+        problems = json_schema.problems(gate.schema, document)
+    except json_schema.BrokenSchema as error:
         return Verdict("broken", f"The schema {error}")
     if problems:
-        listed = "".join(f"\n{place}: {commands.both_ends(cause, 400)}" for place, cause in problems)
+        listed = "".join(f"\n{place}: {commands.both_ends(cause, 400)}" for place, cause, _ in problems)
         raise Unfit(f"{subject} does not fit the schema:{listed}")
     return Verdict("passed", f"{subject} fits the schema.")
 
@@ -135,7 +134,7 @@ async def _entity(gate: Gate, scene: Scene) -> Verdict:
 
 def _same(found: Any, wanted: Any) -> bool:
     """As JSON compares: 1 is 1.0, and is not true."""
-    return not schemas.problems({"const": wanted}, found)
+    return not json_schema.problems({"const": wanted}, found)
 
 
 _LOOKS: dict[str, Callable[[Gate, Scene], Awaitable[Verdict]]] = {

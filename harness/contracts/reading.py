@@ -1,6 +1,7 @@
 """Reading contract files as editors save them. Each refusal names the file, and the line where there is one."""
 
 import json
+import os
 import re
 import tomllib
 import unicodedata
@@ -10,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from harness.contracts import values
-from harness.text import read_text
-from substrate import Invalid
+from substrate import Invalid, SubstrateError
+from substrate.textfiles import read_text
 
 MAX_FILE_BYTES = 1_000_000
 MAX_FILES = 1000
@@ -31,7 +32,7 @@ def read(path: Path) -> Iterator[dict[str, Any]]:
         home = path.absolute().parent
         table.setdefault("name", unicodedata.normalize("NFC", path.stem))
         with values.under("folder"):
-            table["folder"] = (home / values.text(table.get("folder", "."), "a path")).resolve()
+            table["folder"] = (home / values.parse(values.Text, table.get("folder", "."))).resolve()
         _read_schemas(table, home)
         yield table
     except Invalid as error:
@@ -59,19 +60,12 @@ def _is_contract(path: Path) -> bool:
 
 
 def _text(path: Path) -> str:
+    if os.path.exists(path) and not os.path.isfile(path):  # reading a pipe could wait for ever
+        raise Invalid(f"{path} is not a regular file. Name one that is.")
     try:
-        if path.stat().st_size > MAX_FILE_BYTES or not path.is_file():
-            raise Invalid(f"{path} is not a file of at most {MAX_FILE_BYTES:,} bytes. Name one that is.")
-        source = read_text(path).lstrip("\ufeff").rstrip("\x1a")
-    except OSError as error:
-        raise Invalid(f"{path} cannot be read: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError as error:
-        # Guessing an encoding could change the approved request.
-        line = error.object[: error.start].count(b"\n") + 1
-        raise Invalid(f"{path}, line {line}: this is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
-    if "\0" in source:
-        raise Invalid(f"{path} holds NUL bytes, as UTF-16 without a mark does. Save it as UTF-8.")
-    return source
+        return read_text(path, MAX_FILE_BYTES).lstrip("\ufeff").rstrip("\x1a")
+    except SubstrateError as error:
+        raise Invalid(str(error)) from None
 
 
 def _hint(source: str, error: str) -> str:
@@ -96,7 +90,7 @@ def _read_schemas(table: dict[str, Any], home: Path) -> None:
     for keys, gate in gates.items():
         if isinstance(gate, dict) and isinstance(gate.get("schema"), str):
             with values.under(*keys, "schema"):
-                path = home / values.inner_path(gate["schema"])
+                path = home / values.parse(values.InnerPath, gate["schema"])
                 try:
                     gate["schema"] = json.loads(_text(path))
                 except (ValueError, RecursionError) as error:
@@ -117,7 +111,9 @@ def _misplaced(table: dict[str, Any], keys: Sequence[values.Key]) -> str | None:
 
 def _line_of(source: str, keys: Sequence[values.Key]) -> int | None:
     """Where the key is set, or else the table that lacks it. The parser keeps no positions, so prefixes are parsed."""
-    lines, start, searched = source.split("\n"), 1, 0
+    lines = source.split("\n")
+    start = 1
+    searched = 0
     best: tuple[int, int | None] = (0, None)
     for end in range(1, len(lines) + 1):
         prefix = "\n".join(lines[:end])

@@ -1,4 +1,4 @@
-"""A contract that exists has an approver and something to check, and a hash of all that it says."""
+"""Contracts and their steps. Each is checked when it is made, and a contract has a hash of all that it says."""
 
 import dataclasses
 import hashlib
@@ -8,87 +8,101 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import BeforeValidator, Field, PlainValidator
 
 from harness.agents.agent import Limits
 from harness.contracts import reading, values
-from harness.contracts.gate import Gate, GateLike, as_gate, gate_record
-from harness.contracts.values import normalise, refuse, text, wrong
+from harness.contracts.gate import AnyGate, GateLike, gate_record
+from harness.contracts.values import InnerPath, Items, List, NotBlank, Table, Text, Words, give, refuse, wrong
 from harness.record.contract import CAPABILITIES, Capability
 from substrate import Invalid
 
-_attempts = values.whole(1, 100)
+_Attempts = Annotated[int, Field(strict=True, ge=1, le=100), give("a whole number from 1 to 100")]
+_Capability = Annotated[
+    Capability, BeforeValidator(lambda name: re.sub("[ -]", "_", str(name))), give(f"one of: {', '.join(CAPABILITIES)}")
+]
 
 
 @dataclass(frozen=True)
 class Step:
     """`before` and `after` describe the state in words. Only the gate decides."""
 
-    goal: str = None  # type: ignore[assignment]  # so that a missing one is refused like a wrong one
-    gate: Gate = None  # type: ignore[assignment]
+    goal: Text = None  # type: ignore[assignment]  # so that a missing one is refused like a wrong one
+    gate: AnyGate = None  # type: ignore[assignment]
     _: KW_ONLY
-    before: str | None = None
-    after: str | None = None
-    attempts: int | None = None  # instead of the contract's
-    retry: bool = True
-    capability: Capability | None = None  # what is most likely missing if this step fails
+    before: Text | None = None
+    after: Text | None = None
+    attempts: _Attempts | None = None  # instead of the contract's
+    retry: Annotated[bool, Field(strict=True), give("true or false")] = True
+    capability: _Capability | None = None  # what is most likely missing if this step fails
 
     if TYPE_CHECKING:
 
         def __init__(self, goal: str, gate: GateLike, **options: Any) -> None: ...
 
     def __post_init__(self) -> None:
-        normalise(self, goal=text, gate=as_gate, retry=values.flag)
-        normalise(self, optional=True, before=text, after=text, attempts=_attempts, capability=_capability)
+        values.parse_fields(self, Step)
+
+
+def _step(value: Any) -> Step:
+    if not isinstance(value, Step | Mapping):
+        raise wrong(value, "a step, with a goal and a gate")
+    return value if isinstance(value, Step) else values.build(Step, value)
+
+
+def _variable(value: Any) -> str:
+    if not isinstance(value, str) or not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", value):
+        # The value is not quoted, since the likely mistake is NAME=secret.
+        raise refuse("is not the name of an environment variable. Give the name alone, without its value.")
+    return value
+
+
+def _limits(value: Any) -> dict[str, Any]:
+    given = values.table(dataclasses.asdict(value) if isinstance(value, Limits) else value)
+    values.known_keys(Limits, given)
+    for name, limit in given.items():
+        with values.under(name):
+            Limits(**{name: limit})
+    return {name: int(limit) if limit == int(limit) else limit for name, limit in given.items() if limit is not None}
+
+
+def _folder(value: Any) -> Path:
+    return (value if isinstance(value, Path) else Path(values.parse(Text, value))).absolute()
 
 
 @dataclass(frozen=True)
 class Contract:
     """An approved request, and the checks that prove it done. Gates may be given as lists, tables or functions."""
 
-    agent: str = None  # type: ignore[assignment]  # so that a missing one is refused like a wrong one
-    request: str = None  # type: ignore[assignment]
-    approved_by: str = None  # type: ignore[assignment]
-    steps: Sequence[Step] = ()
+    # The first three default to None, so that a missing one is refused like a wrong one.
+    agent: Annotated[NotBlank, give("the name of an agent")] = None  # type: ignore[assignment]
+    request: Annotated[NotBlank, give("the text to send to the agent")] = None  # type: ignore[assignment]
+    approved_by: Annotated[NotBlank, give("the name of whoever approved it")] = None  # type: ignore[assignment]
+    steps: Annotated[Items[Annotated[Step, PlainValidator(_step)]], give("a list of steps, each under [[steps]]")] = ()
     _: KW_ONLY
-    name: str = "contract"
-    expected_effect: str | None = None
-    evidence: str | None = None  # in words, what proves the effect
-    attempts: int = 3  # for each step
-    health: Gate | None = None
-    requires_env: Sequence[str] = ()
-    artifacts: Sequence[str] = ()
-    unchanged: Sequence[str] = ()
-    limits: Mapping[str, Any] = field(default_factory=dict)  # can only tighten the agent's
-    stop_if: Sequence[Gate] = ()  # the run ends when one of these passes
-    folder: Path = field(default_factory=Path)
-    wrapper: Sequence[str] = ()  # put before every command; {folder} is filled in
-    context: Mapping[str, Any] = field(default_factory=dict)
-    budget: str | None = None
+    name: Text = "contract"
+    expected_effect: Text | None = None
+    evidence: Text | None = None  # in words, what proves the effect
+    attempts: _Attempts = 3  # for each step
+    health: AnyGate | None = None
+    requires_env: List[Annotated[str, PlainValidator(_variable)]] = ()
+    artifacts: List[InnerPath] = ()
+    unchanged: List[InnerPath] = ()
+    limits: Annotated[Mapping[str, Any], PlainValidator(_limits)] = field(default_factory=dict)  # see `tighten`
+    stop_if: Annotated[Items[AnyGate], give('a list of gates, such as [["test", "-e", "STOP"]]')] = ()
+    folder: Annotated[Path, PlainValidator(_folder)] = field(default_factory=Path)
+    wrapper: Words = ()  # put before every command; {folder} is filled in
+    context: Table = field(default_factory=dict)
+    budget: Text | None = None
 
     if TYPE_CHECKING:
 
         def __init__(self, agent: str, request: str, approved_by: str, steps: Sequence[Step], **more: Any) -> None: ...
 
     def __post_init__(self) -> None:
-        normalise(
-            self,
-            agent=lambda value: text(value, "the name of an agent"),
-            request=lambda value: text(value, "the text to send to the agent"),
-            approved_by=lambda value: text(value, "the name of whoever approved the request"),
-            steps=values.each(_step, "a list of steps, each under [[steps]]"),
-            name=text,
-            attempts=_attempts,
-            requires_env=values.each(_variable),
-            artifacts=values.each(values.inner_path),
-            unchanged=values.each(values.inner_path),
-            limits=_limits,
-            stop_if=values.each(as_gate, 'a list of gates, such as [["test", "-e", "STOP"]]'),
-            folder=_folder,
-            wrapper=values.words,
-            context=values.table,
-        )
-        normalise(self, optional=True, expected_effect=text, evidence=text, health=as_gate, budget=text)
+        values.parse_fields(self, Contract)
         if not self.steps:
             raise refuse("is missing, so nothing can be checked. Add [[steps]] with a goal and a gate.", "steps")
 
@@ -147,35 +161,3 @@ def _step_record(step: Step) -> dict[str, Any]:
         **{each.name: getattr(step, each.name) for each in dataclasses.fields(step)},
         "gate": gate_record(step.gate),
     }
-
-
-def _step(value: Any) -> Step:
-    if not isinstance(value, Step | Mapping):
-        raise wrong(value, "a step, with a goal and a gate")
-    return value if isinstance(value, Step) else values.build(Step, value)
-
-
-def _capability(value: Any) -> str:
-    if (name := re.sub("[ -]", "_", str(value))) not in CAPABILITIES:
-        raise wrong(value, f"one of: {', '.join(CAPABILITIES)}")
-    return name
-
-
-def _variable(value: Any) -> str:
-    if not isinstance(value, str) or not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", value):
-        # Not quoted, since the likely mistake is NAME=secret.
-        raise refuse("is not the name of an environment variable. Give the name alone, without its value.")
-    return value
-
-
-def _limits(value: Any) -> dict[str, Any]:
-    given = values.table(dataclasses.asdict(value) if isinstance(value, Limits) else value)
-    values.known_keys(given, [each.name for each in dataclasses.fields(Limits)])
-    for name, limit in given.items():
-        with values.under(name):
-            Limits(**{name: limit})
-    return {name: int(limit) if limit == int(limit) else limit for name, limit in given.items() if limit is not None}
-
-
-def _folder(value: Any) -> Path:
-    return (value if isinstance(value, Path) else Path(text(value, "a path"))).absolute()

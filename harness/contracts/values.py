@@ -1,13 +1,16 @@
-"""Checks of the values in a contract. Each refusal names its key, so that a file's reader can add the line."""
+"""The types of a contract's values, checked by pydantic. Each refusal names its key, so a reader can add the line."""
 
+import dataclasses
 import difflib
-import inspect
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import PurePath, PurePosixPath
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError, WrapValidator
 
 from substrate import Invalid
 
@@ -17,7 +20,12 @@ Key = str | int
 MAX_TEXT_CHARACTERS = 200_000
 MAX_ITEMS = 200
 _MAX_EXACT = 2**53 - 1
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_EXPLAINED = ("value_error", "too_long", "string_too_long", "string_unicode")  # these errors name their own cause
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+class InvalidValue(Invalid, ValueError):
+    """Also a ValueError, so that pydantic reports the position of the item that raised it."""
 
 
 def as_json(value: Any) -> str:
@@ -27,11 +35,16 @@ def as_json(value: Any) -> str:
 def refuse(problem: str, *keys: Key) -> Invalid:
     """`problem` continues a sentence that begins with the key. Positions in lists count from 1."""
     name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).lstrip(".")
-    return Invalid(f"{name or 'The value'} {problem}", key=list(keys), problem=problem)
+    return InvalidValue(f"{name or 'The value'} {problem}", key=list(keys), problem=problem)
+
+
+def wrong(value: Any, wanted: str) -> Invalid:
+    return refuse(f"is {'missing' if value is None else f'{value!r:.80}'}. Give {wanted}.")
 
 
 @contextmanager
 def under(*keys: Key) -> Iterator[None]:
+    """Put these keys in front of the key of any refusal in the block."""
     try:
         yield
     except Invalid as error:
@@ -39,15 +52,40 @@ def under(*keys: Key) -> Iterator[None]:
         raise refuse(problem, *keys, *error.details.get("key", ())) from None
 
 
-def normalise(target: object, *, optional: bool = False, **checks: Callable[[Any], Any]) -> None:
-    """Replace attributes of a frozen object with their checked forms."""
-    for key, check in checks.items():
-        if (value := getattr(target, key)) is not None or not optional:
-            with under(key):
-                object.__setattr__(target, key, check(value))
+def give(wanted: str) -> WrapValidator:
+    """Marks a type with the remedy for a value that does not have it."""
+
+    def check(value: Any, handler: Callable[[Any], Any]) -> Any:
+        try:
+            return handler(value)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if first["loc"] or first["type"] in _EXPLAINED:
+                raise
+            raise wrong(value, wanted) from None
+
+    return WrapValidator(check)
 
 
-def known_keys(table: Mapping[Any, Any], known: Collection[str]) -> None:
+def parse(kind: Any, value: Any) -> Any:
+    """The value in its checked form."""
+    try:
+        return _adapter(kind).validate_python(value)
+    except ValidationError as error:
+        first = error.errors()[0]
+    with under(*(key + 1 if isinstance(key, int) else key for key in first["loc"])):
+        raise first.get("ctx", {}).get("error") or refuse(f"is not valid. {first['msg']}.")
+
+
+def parse_fields(target: Any, kind: Any) -> None:
+    """Replace each field that the frozen dataclass `kind` declares with its checked form. A subclass's are left."""
+    for field in dataclasses.fields(kind):
+        with under(field.name):
+            object.__setattr__(target, field.name, parse(field.type, getattr(target, field.name)))
+
+
+def known_keys(kind: Any, table: Mapping[str, Any]) -> None:
+    known = [field.name for field in dataclasses.fields(kind)]
     for key in table:
         if key not in known:
             near = difflib.get_close_matches(str(key).lower(), known, 1)
@@ -55,97 +93,59 @@ def known_keys(table: Mapping[Any, Any], known: Collection[str]) -> None:
             raise refuse(f"is not a known key. {remedy}", str(key))
 
 
-def build(kind: Callable[..., T], table: Mapping[str, Any]) -> T:
+def build(kind: type[T], table: Mapping[str, Any]) -> T:
     """A dataclass from a table of its fields."""
-    known_keys(table, list(inspect.signature(kind).parameters))
+    known_keys(kind, table)
     return kind(**table)
 
 
-def wrong(value: Any, wanted: str) -> Invalid:
-    found = "missing" if value is None else f"{value!r:.80}"
-    return refuse(f"is {found}. Give {wanted}.")
-
-
-def text(value: Any, wanted: str = "text") -> str:
-    if not isinstance(value, str) or not value.strip():
-        raise wrong(value, wanted)
-    return _storable(value)
-
-
-def _storable(value: str) -> str:
-    if len(value) > MAX_TEXT_CHARACTERS:
-        raise refuse(f"is longer than {MAX_TEXT_CHARACTERS:,} characters. Shorten it.")
-    if _UNSTORABLE.search(value):
-        raise refuse("holds a NUL or half of a surrogate pair. Remove it.")
-    return value
-
-
-def flag(value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise wrong(value, "true or false")
-    return value
-
-
-def whole(low: int, high: int) -> Callable[[Any], int]:
-    def check(value: Any) -> int:
-        if type(value) is not int or not low <= value <= high:
-            raise wrong(value, f"a whole number from {low} to {high}")
-        return value
-
-    return check
-
-
-def each(check: Callable[[Any], T], wanted: str = "a list, in square brackets") -> Callable[[Any], tuple[T, ...]]:
-    def check_all(value: Any) -> tuple[T, ...]:
-        if not isinstance(value, list | tuple):
-            raise wrong(value, wanted)
-        if len(value) > MAX_ITEMS:
-            raise refuse(f"has {len(value):,} items. Give at most {MAX_ITEMS}.")
-        checked = []
-        for position, item in enumerate(value, 1):
-            with under(position):
-                checked.append(check(item))
-        return tuple(checked)
-
-    return check_all
-
-
-def words(value: Any) -> tuple[str, ...]:
-    def word(item: Any) -> str:
-        if not isinstance(item, str | PurePath):
-            raise wrong(item, "text, in quotes")
-        return _storable(str(item))
-
-    checked = each(word, 'a list of words such as ["pytest", "-q"], since no shell splits a command')(value)
-    if checked and not checked[0].strip():
-        raise wrong(value, "a program as the first word")
-    return checked
-
-
-def inner_path(value: Any) -> str:
-    """A path below the contract's folder, spelled the same way on every system."""
-    given = text(str(value) if isinstance(value, PurePath) else value, "a path").replace("\\", "/")
-    path = PurePosixPath(given)
-    if path.is_absolute() or ".." in path.parts or re.match(r"[A-Za-z]:/", given):
-        raise wrong(value, "a relative path inside the contract's folder, without ..")
-    return str(path)
-
-
-def plain(value: Any) -> Any:
+def table(value: Any) -> dict[str, Any]:
     """A copy that holds only what JSON carries exactly."""
-
-    def integer(digits: str) -> int:
-        if abs(number := int(digits)) > _MAX_EXACT:
-            raise ValueError(f"{digits:.40} is too large")
-        return number
-
+    if not isinstance(value, Mapping):
+        raise wrong(value, "a table, such as { key = 1 }")
     try:
-        return json.loads(json.dumps(value, allow_nan=False, ensure_ascii=False).encode(), parse_int=integer)
+        return dict(json.loads(json.dumps(dict(value), allow_nan=False, ensure_ascii=False).encode(), parse_int=_exact))
     except (TypeError, ValueError, RecursionError) as error:
         raise refuse(f"holds a value that JSON cannot carry ({error}). Write it as text, in quotes.") from None
 
 
-def table(value: Any) -> dict[str, Any]:
-    if not isinstance(value, Mapping):
-        raise wrong(value, "a table, such as { key = 1 }")
-    return dict(plain(dict(value)))
+def _exact(digits: str) -> int:
+    if abs(int(digits)) > _MAX_EXACT:
+        raise ValueError(f"{digits:.40} is too large")
+    return int(digits)
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise refuse("holds a NUL character. Remove it.")
+    return text
+
+
+def _with_program(words: Sequence[str]) -> Sequence[str]:
+    if words and not words[0].strip():
+        raise wrong(list(words), "a program as the first word")
+    return words
+
+
+def _inside_folder(text: str) -> str:
+    """The path, spelled the same way on every system."""
+    given = text.replace("\\", "/")
+    path = PurePosixPath(given)
+    if path.is_absolute() or ".." in path.parts or re.match(r"[A-Za-z]:/", given):
+        raise wrong(text, "a relative path inside the contract's folder, without ..")
+    return str(path)
+
+
+_PATH_AS_TEXT = BeforeValidator(lambda value: str(value) if isinstance(value, PurePath) else value)
+_TEXT_LIMITS = Field(strict=True, max_length=MAX_TEXT_CHARACTERS)
+NotBlank = Annotated[str, _TEXT_LIMITS, Field(pattern=r"\S"), AfterValidator(_without_nul)]
+Text = Annotated[NotBlank, give("text")]
+InnerPath = Annotated[NotBlank, _PATH_AS_TEXT, give("a path"), AfterValidator(_inside_folder)]
+Table = Annotated[Mapping[str, Any], PlainValidator(table)]
+Items = Annotated[Sequence[T], Field(max_length=MAX_ITEMS), AfterValidator(tuple)]
+List = Annotated[Items[T], give("a list, in square brackets")]
+Words = Annotated[
+    Items[Annotated[str, _TEXT_LIMITS, AfterValidator(_without_nul), _PATH_AS_TEXT, give("text, in quotes")]],
+    give('a list of words such as ["pytest", "-q"], since no shell splits a command'),
+    AfterValidator(_with_program),
+]

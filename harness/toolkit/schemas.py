@@ -4,8 +4,8 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-from harness.agents.schemas import BrokenSchema, check_schema, problems
 from substrate import Invalid
+from substrate.json_schema import BrokenSchema, check_schema, problems
 
 
 def validator(name: str, schema: dict[str, Any]) -> Callable[[Any], dict[str, Any]]:
@@ -23,7 +23,7 @@ def validator(name: str, schema: dict[str, Any]) -> Callable[[Any], dict[str, An
         except BrokenSchema as error:
             raise ValueError(f"Its schema {error}") from None
         if found:
-            raise ValueError("; ".join(f"{place}: {cause:.300}" for place, cause in found))
+            raise ValueError("; ".join(f"{place}: {cause:.300}" for place, cause, _ in found))
         return copy.deepcopy(given)
 
     return validate

@@ -89,8 +89,17 @@ def test_every_file_in_the_manual_loads(tmp_path):
         (HEAD + "[limits]\nturns = 1\ndollars = -1\n" + STEP, "line 6: limits.dollars"),
         (HEAD + 'evidence = """\nattempts = 3\n"""\nattempts = 0\n' + STEP, "line 7: attempts"),
         (HEAD.replace('"ana"', "\u201cana\u201d") + STEP, "line 3.*curly quotes"),
-        ((HEAD.replace("ana", "Zoë") + STEP).encode("cp1252"), "line 3: .*Save it as UTF-8"),
-        ((HEAD + STEP).encode("utf-16-le"), "Save it as UTF-8"),
+        ((HEAD.replace("ana", "Zoë") + STEP).encode("cp1252"), "not Unicode text. Save it as UTF-8"),
+        (HEAD + 'evidence = "a\\u0000"\n' + STEP, "line 4: evidence holds a NUL"),
+        (HEAD + f'evidence = "{"a" * 200_001}"\n' + STEP, "line 4: evidence .*at most 200000 characters"),
+        (HEAD + f"artifacts = {['a'] * 201}\n" + STEP, "line 4: artifacts .*at most 200 items"),
+        (HEAD + "attempts = 2.0\n" + STEP, "line 4: attempts is 2.0. Give a whole number"),
+        (HEAD + "limits = { turn = 1 }\n" + STEP, "line 4: limits.turn .*Did you mean turns"),
+        (HEAD + STEP + 'retry = "no"', r"line 7: steps\[1\].retry is 'no'. Give true or false"),
+        (HEAD + STEP + 'capability = "luck"', "line 7: .*capability is 'luck'. Give one of: tool"),
+        (HEAD + GOAL + 'gate = { entity = "invoice" }', "line 6: .*entity is 'invoice'. Give .*type/id"),
+        (HEAD + GOAL + 'gate = { file = "a", sha256 = "abc" }', "line 6: .*64 hexadecimal digits"),
+        (HEAD + GOAL + 'gate = { command = ["a"], retry_on = [1, 0] }', r"line 6: .*retry_on\[2\] is 0"),
         ("a = " + "[" * 5000, "not valid TOML"),
     ],
     ids=lambda value: re.sub(r"\W+", "-", str(value))[-30:],
@@ -107,7 +116,7 @@ def test_a_secret_pasted_for_a_name_is_not_repeated(tmp_path):
     assert "hunter2" not in str(refused.value)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, ending):
     content = 'agent = "clerk"\napproved_by = "Zoë"\nrequest = """\nOne\n  two """\n' + STEP
@@ -175,6 +184,8 @@ def test_python_objects_are_refused_like_files():
         Contract(agent="a", request="b", steps=[Step("d", ["true"])])
     with pytest.raises(Invalid, match="takes a Scene"):
         Step("d", lambda one, two: True)
+    with pytest.raises(Invalid, match="Give a list"):  # a set has no order, so its hash would vary
+        Contract("a", "b", "c", [Step("d", ["true"])], artifacts={"x", "y"})
 
 
 def test_a_folder_loads_in_order_without_other_files(tmp_path):

@@ -172,7 +172,7 @@ async def test_a_schema_checks_the_answer_or_a_file(scene):
     results = [(await check({"schema": schema}, replace(scene, output=each))).result for each in answers]
     assert results == ["passed"] * 2 + ["failed"] * 3
     (scene.folder / "a.json").write_text('{"total": "3"}', "utf-8-sig")
-    assert "$.total: '3' is not of type" in (await check({"schema": schema, "file": "a.json"}, scene)).output
+    assert '$.total: "3" is not of type' in (await check({"schema": schema, "file": "a.json"}, scene)).output
 
 
 async def test_a_remote_ref_is_broken_and_never_fetched(scene):

@@ -147,5 +147,5 @@ def test_a_missing_program_is_named(tmp_path):
 
 
 def test_importing_the_toolkit_does_not_import_the_sdk():
-    code = "import sys, harness.toolkit; sys.exit('mcp' in sys.modules or 'jsonschema' in sys.modules)"
+    code = "import sys, harness.toolkit; sys.exit('mcp' in sys.modules or 'jsonschema_rs' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
