@@ -77,7 +77,7 @@ def _from_file(path: str, model: str) -> Price | None:
         table = tomllib.loads(read_text(path, _MAX_FILE_BYTES))
     except (SubstrateError, ValueError) as error:
         cause = str(error).rstrip(".")
-        raise Invalid(f"The prices in {path} cannot be read: {cause}. Check SUBSTRATE_PRICES.") from None
+        raise Invalid(f"The prices in {path} cannot be read as TOML: {cause}. Check SUBSTRATE_PRICES.") from None
     entry = table.get(model, table.get(_DATED.sub("", model)))
     try:
         return None if entry is None else Price(**entry)
