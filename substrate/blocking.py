@@ -1,4 +1,7 @@
-"""`connect_sync`: the same store for code without an event loop, run on a thread of its own."""
+"""`connect_sync`: the same store for code without an event loop, run on a thread of its own.
+
+`Bridge` is for adapters, which accept either kind of store and are called from either kind of code.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,8 @@ from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from substrate.connection import connect
-from substrate.errors import NotOpen
+from substrate.errors import Invalid, NotOpen
+from substrate.loop_thread import LoopThread
 from substrate.model.events import Event
 from substrate.model.limits import StoreLimits
 from substrate.store import Store
@@ -40,9 +44,7 @@ class SyncStore:
         self._process = os.getpid()
         self._closed = False
         self._gate = threading.RLock()  # a call either reaches the loop before `close` does, or is refused
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="substrate-loop", daemon=True)
-        self._thread.start()
+        self._thread = LoopThread("substrate-loop", daemon=True)
         try:
             self._run(store.__aenter__())
         except BaseException:
@@ -63,7 +65,7 @@ class SyncStore:
                 return
             self._closed = True
         try:
-            asyncio.run_coroutine_threadsafe(self._store.__aexit__(), self._loop).result()
+            self._thread.submit(self._store.__aexit__()).result()
         finally:
             self._stop()
 
@@ -82,14 +84,17 @@ class SyncStore:
                     self._run(events.aclose())
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
-        if self._process != os.getpid():  # the loop's thread is not here, so nothing would ever answer
+        if self._process != os.getpid():  # a fork does not copy the loop's thread, so nothing would ever answer
             work.close()
             raise NotOpen("This store was opened before the process forked. Call connect_sync in each process.")
+        if threading.current_thread() is self._thread:
+            work.close()
+            raise Invalid("This blocking call would wait for the store's own thread. Use a second connect_sync here.")
         with self._gate:
             if self._closed:
                 work.close()
                 raise NotOpen("This store is closed. Call connect_sync again.")
-            future = asyncio.run_coroutine_threadsafe(work, self._loop)
+            future = self._thread.submit(work)
         try:
             return future.result()
         except CancelledError:
@@ -97,14 +102,13 @@ class SyncStore:
                 "This store was closed during the call, so a write may have been saved. Call connect_sync again."
             ) from None
         finally:
-            future.cancel()  # matters on Ctrl-C
+            future.cancel()  # after Ctrl-C the work must not go on unwatched
 
     def _stop(self) -> None:
-        asyncio.run_coroutine_threadsafe(_cancel_the_rest(), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.stop()
         self._thread.join()
-        self._loop.close()
 
+    # Listed one by one, so that type checkers see each signature.
     write_all = _blocking(Store.write_all)
     write = _blocking(Store.write)
     observe = _blocking(Store.observe)
@@ -148,13 +152,35 @@ class SyncStore:
     rebuild = _blocking(Store.rebuild)
 
 
-async def _cancel_the_rest() -> None:
-    """Leave no other thread waiting on a loop that is about to stop."""
-    others = asyncio.all_tasks() - {asyncio.current_task()}
-    for task in others:
-        task.cancel()
-    await asyncio.gather(*others, return_exceptions=True)
-    await asyncio.get_running_loop().shutdown_asyncgens()
+class Bridge:
+    """Runs coroutines that use `store` on the event loop that the store belongs to."""
+
+    def __init__(self, store: Store | SyncStore) -> None:
+        self.store = store._store if isinstance(store, SyncStore) else store
+        self._blocking = store if isinstance(store, SyncStore) else None
+        self._loop = _running_loop()
+
+    async def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        if self._blocking:
+            return await asyncio.to_thread(self._blocking._run, work)
+        self._loop = asyncio.get_running_loop()
+        return await work
+
+    def block(self, work: Coroutine[Any, Any, T], refusal: str) -> T:
+        """Raises `Invalid(refusal)` where waiting would never end: on an async store's own loop, or with none."""
+        if self._blocking:
+            return self._blocking._run(work)
+        if self._loop is None or self._loop is _running_loop() or not self._loop.is_running():
+            work.close()
+            raise Invalid(refusal)
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
 
 
 def connect_sync(

@@ -18,15 +18,19 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from consumers.langgraph.bridge import Bridge
 from consumers.langgraph.packing import Packer, Unpacker
 from consumers.langgraph.pools import Pool
 from consumers.langgraph.threads import CHECKPOINT, POOLS, THREAD, Saved, Thread, remove
 from substrate import Invalid, Store, SyncStore
+from substrate.blocking import Bridge
 from substrate.paging import every
 
 _REMEMBERED_POOLS = 512
 _RUNS_PER_SCAN = 50
+_CANNOT_BLOCK = (
+    "A blocking call cannot wait for an async store here. Use the graph's async methods, such as "
+    "ainvoke and aget_state, or give SubstrateSaver a store from connect_sync."
+)
 
 
 class SubstrateSaver(BaseCheckpointSaver[int]):
@@ -34,13 +38,15 @@ class SubstrateSaver(BaseCheckpointSaver[int]):
 
     def __init__(self, store: Store | SyncStore, *, serde: SerializerProtocol | None = None) -> None:
         super().__init__(serde=serde)
+        if not isinstance(store, Store | SyncStore):
+            raise Invalid(f"SubstrateSaver takes an open store, not a {type(store).__name__}. Use connect_sync(...).")
         self._bridge = Bridge(store)
         self._store = self._bridge.store
         self._known = lru_cache(_REMEMBERED_POOLS)(lambda _pool: dict[str, int]())
         self._origin: str | None = None
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return self._bridge.block(self._get(config))
+        return self._bridge.block(self._get(config), _CANNOT_BLOCK)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await self._bridge.wait(self._get(config))
@@ -54,7 +60,7 @@ class SubstrateSaver(BaseCheckpointSaver[int]):
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
         found = self._list(config, filter, before, limit)
-        while each := self._bridge.block(_next(found)):
+        while each := self._bridge.block(_next(found), _CANNOT_BLOCK):
             yield each
 
     async def alist(
@@ -76,7 +82,7 @@ class SubstrateSaver(BaseCheckpointSaver[int]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return self._bridge.block(self._put(config, checkpoint, metadata))
+        return self._bridge.block(self._put(config, checkpoint, metadata), _CANNOT_BLOCK)
 
     async def aput(
         self,
@@ -90,7 +96,7 @@ class SubstrateSaver(BaseCheckpointSaver[int]):
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        self._bridge.block(self._put_writes(config, writes, task_id, task_path))
+        self._bridge.block(self._put_writes(config, writes, task_id, task_path), _CANNOT_BLOCK)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
@@ -98,25 +104,25 @@ class SubstrateSaver(BaseCheckpointSaver[int]):
         await self._bridge.wait(self._put_writes(config, writes, task_id, task_path))
 
     def delete_thread(self, thread_id: str) -> None:
-        self._bridge.block(self._prune([thread_id], "delete"))
+        self._bridge.block(self._prune([thread_id], "delete"), _CANNOT_BLOCK)
 
     async def adelete_thread(self, thread_id: str) -> None:
         await self._bridge.wait(self._prune([thread_id], "delete"))
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        self._bridge.block(self._delete_for_runs(run_ids))
+        self._bridge.block(self._delete_for_runs(run_ids), _CANNOT_BLOCK)
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
         await self._bridge.wait(self._delete_for_runs(run_ids))
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        self._bridge.block(self._copy(source_thread_id, target_thread_id))
+        self._bridge.block(self._copy(source_thread_id, target_thread_id), _CANNOT_BLOCK)
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         await self._bridge.wait(self._copy(source_thread_id, target_thread_id))
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        self._bridge.block(self._prune(thread_ids, strategy))
+        self._bridge.block(self._prune(thread_ids, strategy), _CANNOT_BLOCK)
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         await self._bridge.wait(self._prune(thread_ids, strategy))

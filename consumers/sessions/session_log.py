@@ -8,14 +8,15 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import json
-import random
 import re
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from itertools import islice
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from substrate import ExpectationFailed, Gone, Invalid, NotFound, Observation, Snapshot, Store, SyncStore
+from substrate import ExpectationFailed, Gone, Invalid, NotFound, Observation, Snapshot, Store, SyncStore, backoff
+from substrate.blocking import Bridge
 
 T = TypeVar("T")
 
@@ -66,9 +67,8 @@ def require_store(store: object) -> None:
 
 async def call(store: Store | SyncStore, method: str, *args: Any, **options: Any) -> Any:
     """Call either kind of store without blocking the event loop."""
-    if isinstance(store, SyncStore):
-        return await asyncio.to_thread(getattr(store, method), *args, **options)
-    return await getattr(store, method)(*args, **options)
+    bridge = Bridge(store)
+    return await bridge.wait(getattr(bridge.store, method)(*args, **options))
 
 
 class SessionLog:
@@ -84,13 +84,13 @@ class SessionLog:
         try:
             snapshot: Snapshot = await call(self.store, "get", self.entity)
         except Gone:
-            raise  # an operator's doing, which must not pass for an empty conversation
+            raise  # the operator deleted or erased it, which must not look like an empty conversation
         except NotFound:
             return None
         return snapshot
 
     async def start(self, snapshot: Snapshot) -> int:
-        """The version after which the snapshot's generation begins. Looked up, since a peer counts its own way."""
+        """The version after which the snapshot's generation begins. Looked up, since versions differ between peers."""
         if "generation" not in snapshot.fields:
             return 0
         cleared: Snapshot = await call(self.store, "get", self.entity, observation=snapshot.provenance["generation"])
@@ -122,11 +122,11 @@ class SessionLog:
     async def change(self, attempt: Callable[[Snapshot | None], Awaitable[T]]) -> T:
         """Run a conditional write on the latest snapshot, again whenever another writer came first."""
         async with self.lock():
-            for lost in range(ATTEMPTS):
+            for pause in islice(backoff.delays(0.002, 0.2, jitter=1), ATTEMPTS):
                 try:
                     return await attempt(await self.snapshot())
                 except ExpectationFailed:
-                    await asyncio.sleep(random.uniform(0, min(0.002 * 2**lost, 0.2)))
+                    await asyncio.sleep(pause)
         raise ExpectationFailed(
             f"Other writers changed {self.entity} first, {ATTEMPTS} times in a row. Nothing was saved. Try again."
         )

@@ -8,7 +8,7 @@ import json
 import os
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +23,7 @@ from mcp.client.streamable_http import streamable_http_client
 from harness import ToolError
 from harness.text import describe
 from substrate import Invalid, Unavailable
+from substrate.loop_thread import LoopThread
 
 _MAX_PAGES = 100
 _MAX_EVENT_BYTES = 16 * 2**20
@@ -143,9 +144,9 @@ class Server:
                     exchange.failure = _first(error)
             return exchange
 
-        thread = ThreadPoolExecutor(1, thread_name_prefix="mcp")
-        work = thread.submit(lambda: asyncio.run(converse()))
-        thread.shutdown(wait=False)
+        thread = LoopThread("mcp", daemon=False)  # the program must not exit before the server's process is ended
+        work = thread.submit(converse())
+        work.add_done_callback(lambda _: thread.stop())
         return work
 
     @asynccontextmanager
@@ -168,7 +169,7 @@ class Server:
                 )
             else:
                 transport = stdio_client(self._target, errlog=sys.__stderr__ or sys.stderr)
-            # A result that misses its output schema still tells of an effect that happened.
+            # A result that does not match the tool's output schema is kept, since the tool has run all the same.
             yield await stack.enter_async_context(Client(transport, validate_tool_results=False))
 
 

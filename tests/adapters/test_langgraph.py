@@ -17,7 +17,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from consumers.langgraph import SubstrateSaver
-from substrate import Conflict, Invalid, NotFound, connect, connect_sync
+from substrate import Conflict, Invalid, NotFound, Store, connect, connect_sync
 from tests.support.processes import ROOT
 from tests.support.waiting import until
 
@@ -172,8 +172,13 @@ def test_a_turn_takes_under_34_kb_and_a_load_reads_only_what_it_needs(database, 
     assert sum(each.stat().st_size for each in Path(database).parent.glob("substrate.db*")) < turns * 34_000
 
     with connect_sync(database) as store:
-        pages, history = [], store.history
-        monkeypatch.setattr(store, "history", lambda *a, **k: pages.append(history(*a, **k)) or pages[-1])
+        pages, history = [], Store.history
+
+        async def watched(*arguments, **options):
+            pages.append(await history(*arguments, **options))
+            return pages[-1]
+
+        monkeypatch.setattr(Store, "history", watched)
         assert SubstrateSaver(store).get(on("t"))["channel_values"]["messages"] == messages
         assert len(pages) == 3
         chat(store).update_state(on("t"), {"messages": [RemoveMessage(each.id) for each in messages[:-2]]}, "step")

@@ -4,6 +4,7 @@ import inspect
 import pytest
 
 from substrate import Invalid, NotFound, Store, SyncStore, connect_sync
+from substrate.blocking import Bridge
 
 
 def test_it_has_every_method_of_the_store():
@@ -24,3 +25,11 @@ async def test_it_works_on_a_file_and_over_http(server, database, over_http):
             store.get("task/1")
 
     await asyncio.to_thread(use)
+
+
+def test_a_blocking_call_from_the_stores_own_thread_is_refused_instead_of_hanging(database):
+    async def work():
+        return store.info()
+
+    with connect_sync(database) as store, pytest.raises(Invalid, match="own thread"):
+        Bridge(store).block(work(), "unused")
