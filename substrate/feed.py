@@ -17,7 +17,7 @@ from substrate.storage.tables import event_reads
 
 _KEPT_EVENTS = 512
 _LINGER_SECONDS = 1.0
-_BACKLOG_READS = 2  # at a time, so that a crowd that catches up leaves the other readers their turn
+_BACKLOG_READS = 2  # at a time, so that many followers catching up do not take every reading thread
 
 
 class Feed:
@@ -37,7 +37,7 @@ class Feed:
     async def page(self, scope: Scope, after: int, limit: int, wait: float) -> EventPage:
         deadline = self._loop.time() + wait
         while True:
-            # Memory may be a moment behind, which only a caller that goes on to wait can afford.
+            # The events in memory may be a moment behind the log. A caller that does not wait must read the log.
             page = self._from_memory(scope, after, limit) if wait else None
             if page is None:
                 async with self._backlog:
@@ -105,7 +105,7 @@ class Feed:
             del self._recent[:excess]
         self._recent += events
         self._end = events[-1].position
-        if any(event.data.op == "erase" for event in events):  # what is kept here may be what it destroyed
+        if any(event.data.op == "erase" for event in events):  # the events in memory may hold erased content
             self._recent, self._start = [], self._end
         concerns = cache(lambda scope: any(map(scope.holds, events)))
         for woken, scope in self._waiters.items():

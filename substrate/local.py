@@ -1,46 +1,37 @@
-"""The store, on a database that this process reaches directly. It checks arguments; `storage` does the work."""
+"""The store on a database that this process reaches directly: each operation's way into `storage`."""
 
 from __future__ import annotations
 
 import asyncio
-import builtins
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Self, TypeVar
 
+from substrate import operations as ops
 from substrate import registry
+from substrate.appending import assemble
 from substrate.errors import Invalid, NotOpen
 from substrate.feed import Feed
-from substrate.model import admission, names, times, words
+from substrate.model import arguments as args
+from substrate.model import names, times, words
 from substrate.model.embeddings import NewEmbeddings
-from substrate.model.events import EventPage, Scope
+from substrate.model.events import EventPage
 from substrate.model.inputs import SavedHead
-from substrate.model.limits import (
-    DEFAULT_PAGE,
-    StoreLimits,
-    check_limit,
-    check_number,
-    check_wait,
-)
+from substrate.model.limits import DEFAULT_PAGE, StoreLimits
 from substrate.model.paging import Sees
 from substrate.model.principals import (
     OPERATOR,
-    STREAM_TOKEN_SECONDS,
-    Guests,
-    NewPolicy,
     NewPrincipal,
     NewStreamToken,
     Policy,
     Principal,
     StreamToken,
+    TypePolicy,
 )
-from substrate.model.query import Query
 from substrate.model.records import (
     Content,
     Cursor,
-    Head,
     Info,
     Link,
     Observation,
@@ -51,28 +42,39 @@ from substrate.model.records import (
     Verification,
     Writer,
 )
-from substrate.model.replicas import Accepted, ReplicaLike, ReplicaPage, check_scope
+from substrate.model.replicas import Accepted, Offered, ReplicaPage
 from substrate.model.subscriptions import Delivery, NewSubscription, Subscription
-from substrate.model.writes import WriteLike, check_writes
+from substrate.operations import Arguments, Operation, Result
 from substrate.storage import replication
 from substrate.storage.addresses import open_database
 from substrate.storage.clock import now_ms
-from substrate.storage.commit.append import Append
 from substrate.storage.database import Database, Sql
 from substrate.storage.engine import Engine
 from substrate.storage.maintenance import verification
 from substrate.storage.reads import embeddings, listing, observations, search, timeline
 from substrate.storage.tables import credentials, cursors, history, links, log, origins, subscriptions
-from substrate.store import Fields, Store
+from substrate.store import Store
 
 T = TypeVar("T")
 
-_FEW = 16
+_FEW_OBSERVATIONS = 16  # a page this short is read like a look-up by key
+
+Implementation = Callable[["LocalStore", Arguments], Awaitable[Result]]
+IMPLEMENTATIONS: dict[Operation[Any, Any], Implementation[Any, Any]] = {}
+
+
+def _implements(
+    operation: Operation[Arguments, Result],
+) -> Callable[[Implementation[Arguments, Result]], Implementation[Arguments, Result]]:
+    """The type checker holds the method to the arguments and the result that the row declares."""
+    return partial(IMPLEMENTATIONS.setdefault, operation)
 
 
 class LocalStore(Store):
     def __init__(self, open_database: Callable[[], Database], writer: Writer, limits: StoreLimits) -> None:
-        self._open_database, self._writer, self.limits = open_database, writer, limits
+        self._open_database = open_database
+        self._writer = writer
+        self.limits = limits
         self._opened: tuple[Engine, Feed] | None = None
         self._look: Callable[[Sql], Sees] | None = None
 
@@ -84,9 +86,13 @@ class LocalStore(Store):
         return cls(partial(open_database, address), Writer(id=name, tier="local"), limits or StoreLimits())
 
     def acting_as(self, writer: Writer, look: Callable[[Sql], Sees] | None = None) -> Self:
-        """A view of this open store for another writer. `look` starts each read: it refuses, or says what is seen."""
+        """A view of this open store for another writer.
+
+        `look` runs first in each transaction. It refuses the caller, or returns which entities the caller may read.
+        """
         view = copy.copy(self)
-        view._writer, view._look = writer, look
+        view._writer = writer
+        view._look = look
         return view
 
     @property
@@ -104,13 +110,12 @@ class LocalStore(Store):
         """Whose cursors and subscriptions these are. Whoever can open the database is its operator."""
         return OPERATOR if self._writer.tier == "local" else self._writer.id
 
-    async def _read(self, work: Callable[[Sql, Sees], T], *, by_key: bool = False) -> T:
-        return await (self.engine.peek if by_key else self.engine.read)(
-            lambda sql: work(sql, self._look(sql) if self._look else None)
-        )
+    def _read(self, work: Callable[[Sql, Sees], T], *, by_key: bool = False) -> Awaitable[T]:
+        read = self.engine.peek if by_key else self.engine.read
+        return read(lambda sql: work(sql, self._look(sql) if self._look else None))
 
-    async def _write(self, work: Callable[[Sql, Sees], T]) -> T:
-        return await self.engine.write(lambda sql: work(sql, self._look(sql) if self._look else None))
+    def _write(self, work: Callable[[Sql, Sees], T]) -> Awaitable[T]:
+        return self.engine.write(lambda sql: work(sql, self._look(sql) if self._look else None))
 
     async def _open(self) -> None:
         if self._opened:
@@ -125,240 +130,184 @@ class LocalStore(Store):
 
     async def _close(self) -> None:
         if self._opened:
-            (engine, feed), self._opened = self._opened, None
+            engine, feed = self._opened
+            self._opened = None
             await engine.close()
             await feed.close()
 
-    async def write_all(self, writes: Sequence[WriteLike]) -> builtins.list[Receipt]:
-        drafts = admission.draft(check_writes(writes, self.limits), self.limits)
-        return await self.engine.append(Append(self._writer, drafts))
-
-    async def get(
-        self,
-        entity: str,
-        *,
-        version: int | None = None,
-        observation: str | None = None,
-        at: datetime | str | None = None,
-    ) -> Snapshot:
-        entity = names.entity_name(entity)
-        if [version, observation, at].count(None) < 2:
-            raise Invalid("version, observation and at each name a point in the past. Give one of them.")
-        if version is not None:
-            check_number("version", version, 1)
-        at_ms = _ms(at, "at")
-        return await self._read(
-            lambda sql, _: history.snapshot(sql, entity, version, observation, at_ms), by_key=at is None
-        )
-
-    async def list(
-        self,
-        type: str | None = None,
-        *,
-        where: Fields | None = None,
-        order: str | None = None,
-        prefix: str | None = None,
-        conflicts: bool = False,
-        after: str | None = None,
-        limit: int = DEFAULT_PAGE,
-    ) -> Page[Snapshot]:
-        query, limit = Query.of(type, where, order, prefix, after, conflicts), check_limit(limit)
-        return await self._read(lambda sql, sees: listing.page(sql, query, limit, sees))
-
-    async def history(self, entity: str, *, after: int = 0, limit: int = DEFAULT_PAGE) -> Page[Observation]:
-        return await self._past(observations.whole, entity, after, limit)
+    def _perform(self, operation: Operation[Arguments, Result], arguments: Arguments) -> Awaitable[Result]:
+        return IMPLEMENTATIONS[operation](self, arguments)
 
     async def contents(self, entity: str, *, after: int = 0, limit: int = DEFAULT_PAGE) -> Page[Content]:
-        return await self._past(observations.contents, entity, after, limit)
+        return await self._past(args.HistoryQuery(entity, after, limit), observations.contents)
 
-    async def _past(self, read: observations.Reader[T], entity: str, after: int, limit: int) -> Page[T]:
-        entity, after, limit = names.entity_name(entity), check_number("after", after), check_limit(limit)
-        return await self._read(lambda sql, _: observations.page(sql, read, entity, after, limit), by_key=limit <= _FEW)
+    # Writing
 
-    async def links(self, entity: str, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Link]:
-        entity, limit = names.entity_name(entity), check_limit(limit)
-        return await self._read(lambda sql, sees: links.page(sql, entity, after, limit, sees))
+    @_implements(ops.WRITE)
+    def _write_all(self, asked: args.Writes) -> Awaitable[list[Receipt]]:
+        request = assemble(self._writer, asked.writes, self.limits)
+        return self.engine.append(request)
 
-    async def timeline(
-        self,
-        *,
-        types: Sequence[str] | None = None,
-        since: datetime | str | None = None,
-        until: datetime | str | None = None,
-        descending: bool = False,
-        after: str | None = None,
-        limit: int = DEFAULT_PAGE,
-    ) -> Page[Observation]:
-        span = timeline.Span(Scope.of(types, None).types, _ms(since, "since"), _ms(until, "until"), descending)
-        check_limit(limit)
-        return await self._read(lambda sql, sees: timeline.page(sql, span, after, limit, sees))
+    # Reading
 
-    async def search(
-        self,
-        q: str,
-        *,
-        type: str | None = None,
-        semantic: bool = False,
-        after: str | None = None,
-        limit: int = DEFAULT_PAGE,
-    ) -> Page[Snapshot]:
-        wanted, type, limit = words.query_words(q), None if type is None else names.type_name(type), check_limit(limit)
-        if semantic and wanted:
-            from substrate.semantic import embed, similarities  # an extra
+    @_implements(ops.GET)
+    def _get(self, asked: args.SnapshotQuery) -> Awaitable[Snapshot]:
+        return self._read(
+            lambda sql, _: history.snapshot(sql, asked.entity, asked.version, asked.observation, asked.at_ms),
+            by_key=asked.at is None,
+        )
 
-            [query] = await asyncio.to_thread(embed, await self.engine.read(embeddings.model), [q])
-            score = partial(similarities, query)
-            return await self._read(lambda sql, sees: embeddings.page(sql, score, len(query), type, after, limit, sees))
+    @_implements(ops.LIST)
+    async def _list(self, asked: args.ListQuery) -> Page[Snapshot]:
+        query = asked.query.continued(asked.after)
+        return await self._read(lambda sql, sees: listing.page(sql, query, asked.limit, sees))
+
+    @_implements(ops.HISTORY)
+    async def _history(self, asked: args.HistoryQuery) -> Page[Observation]:
+        return await self._past(asked, observations.whole)
+
+    def _past(self, asked: args.HistoryQuery, read: observations.Reader[T]) -> Awaitable[Page[T]]:
+        return self._read(
+            lambda sql, _: observations.page(sql, read, asked.entity, asked.after, asked.limit),
+            by_key=asked.limit <= _FEW_OBSERVATIONS,
+        )
+
+    @_implements(ops.LINKS)
+    async def _links(self, asked: args.LinksQuery) -> Page[Link]:
+        return await self._read(lambda sql, sees: links.page(sql, asked.entity, asked.after, asked.limit, sees))
+
+    @_implements(ops.TIMELINE)
+    async def _timeline(self, asked: args.TimelineQuery) -> Page[Observation]:
+        span = timeline.Span(asked.scope.types, asked.since_ms, asked.until_ms, asked.descending)
+        return await self._read(lambda sql, sees: timeline.page(sql, span, asked.after, asked.limit, sees))
+
+    @_implements(ops.SEARCH)
+    async def _search(self, asked: args.SearchQuery) -> Page[Snapshot]:
+        wanted = words.query_words(asked.q)
+        if asked.semantic and wanted:
+            from substrate.semantic import embed, similarities  # needs the `semantic` extra
+
+            [vector] = await asyncio.to_thread(embed, await self.engine.read(embeddings.model), [asked.q])
+            score = partial(similarities, vector)
+            return await self._read(
+                lambda sql, sees: embeddings.page(sql, score, len(vector), asked.type, asked.after, asked.limit, sees)
+            )
         await search.catch_up(self.engine)
-        return await self._read(lambda sql, sees: search.page(sql, wanted, type, after, limit, sees))
+        return await self._read(lambda sql, sees: search.page(sql, wanted, asked.type, asked.after, asked.limit, sees))
 
-    async def save_embeddings(self, model: str, items: Sequence[Mapping[str, Any]]) -> None:
-        new = NewEmbeddings.of({"model": model, "items": items})
+    @_implements(ops.SAVE_EMBEDDINGS)
+    async def _save_embeddings(self, new: NewEmbeddings) -> None:
         await self.engine.write(lambda sql: embeddings.save(sql, new))
 
-    async def info(self) -> Info:
+    @_implements(ops.INFO)
+    async def _info(self, _: args.NoArguments) -> Info:
         position, known = await self.engine.peek(lambda sql: (log.last_position(sql), origins.every(sql)))
         *earlier, origin = (each.origin for each in known)
         return Info(origin=origin, position=position, writer=self._writer, earlier_origins=earlier)
 
-    async def events(
-        self,
-        *,
-        after: int = 0,
-        types: Sequence[str] | None = None,
-        entity: str | None = None,
-        limit: int = DEFAULT_PAGE,
-        wait: float = 0,
-    ) -> EventPage:
-        return await self._parts[1].page(
-            Scope.of(types, entity), check_number("after", after), check_limit(limit), check_wait(wait)
-        )
+    # Signals
 
-    async def cursor(self, name: str) -> int | None:
-        names.label(name, "A cursor's name")
-        return await self._read(lambda sql, _: cursors.get(sql, self._owner, name))
+    @_implements(ops.EVENTS)
+    async def _events(self, asked: args.EventsQuery) -> EventPage:
+        _, feed = self._parts
+        return await feed.page(asked.scope, asked.after, asked.limit, asked.wait)
 
-    async def save_cursor(self, name: str, position: int) -> None:
-        names.label(name, "A cursor's name")
-        check_number("position", position)
-        await self._write(lambda sql, _: cursors.save(sql, self._owner, name, position, now_ms()))
+    @_implements(ops.CURSOR)
+    async def _cursor(self, asked: args.CursorName) -> int | None:
+        return await self._read(lambda sql, _: cursors.get(sql, self._owner, asked.name))
 
-    async def delete_cursor(self, name: str) -> None:
-        names.label(name, "A cursor's name")
-        await self._write(lambda sql, _: cursors.remove(sql, self._owner, name))
+    @_implements(ops.SAVE_CURSOR)
+    async def _save_cursor(self, new: args.NewPosition) -> None:
+        await self._write(lambda sql, _: cursors.save(sql, self._owner, new.name, new.position, now_ms()))
 
-    async def cursors(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Cursor]:
-        _check_page(after, limit)
-        return await self._read(lambda sql, _: cursors.page(sql, self._owner, after or "", limit))
+    @_implements(ops.DELETE_CURSOR)
+    async def _delete_cursor(self, asked: args.CursorName) -> None:
+        await self._write(lambda sql, _: cursors.remove(sql, self._owner, asked.name))
 
-    async def subscribe(
-        self,
-        url: str,
-        *,
-        types: Sequence[str] | None = None,
-        entity: str | None = None,
-        after: int | None = None,
-        max_batch: int = 1,
-    ) -> Subscription:
-        new = NewSubscription.of({"url": url, "types": types, "entity": entity, "after": after, "max_batch": max_batch})
+    @_implements(ops.CURSORS)
+    async def _cursors(self, asked: args.PageQuery) -> Page[Cursor]:
+        after = _after(asked) or ""
+        return await self._read(lambda sql, _: cursors.page(sql, self._owner, after, asked.limit))
+
+    @_implements(ops.SUBSCRIBE)
+    async def _subscribe(self, new: NewSubscription) -> Subscription:
         return await self._write(lambda sql, sees: subscriptions.create(sql, self._owner, new, now_ms(), sees))
 
-    async def subscription(self, id: str) -> Subscription:
-        _check_subscription(id)
-        return await self._read(lambda sql, sees: subscriptions.get(sql, self._owner, id, sees))
+    @_implements(ops.SUBSCRIPTION)
+    async def _subscription(self, asked: args.SubscriptionId) -> Subscription:
+        return await self._read(lambda sql, sees: subscriptions.get(sql, self._owner, asked.id, sees))
 
-    async def subscriptions(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Subscription]:
-        _check_page(after, limit)
-        return await self._read(lambda sql, sees: subscriptions.page(sql, self._owner, after, limit, sees))
+    @_implements(ops.SUBSCRIPTIONS)
+    async def _subscriptions(self, asked: args.PageQuery) -> Page[Subscription]:
+        after = _after(asked)
+        return await self._read(lambda sql, sees: subscriptions.page(sql, self._owner, after, asked.limit, sees))
 
-    async def unsubscribe(self, id: str) -> None:
-        _check_subscription(id)
-        await self._write(lambda sql, _: subscriptions.remove(sql, self._owner, id))
+    @_implements(ops.UNSUBSCRIBE)
+    async def _unsubscribe(self, asked: args.SubscriptionId) -> None:
+        await self._write(lambda sql, _: subscriptions.remove(sql, self._owner, asked.id))
 
-    async def deliveries(self, id: str, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Delivery]:
-        _check_subscription(id)
-        _check_page(after, limit)
-        return await self._read(lambda sql, _: subscriptions.deliveries(sql, self._owner, id, after, limit))
+    @_implements(ops.DELIVERIES)
+    async def _deliveries(self, asked: args.DeliveriesQuery) -> Page[Delivery]:
+        after = _after(asked)
+        return await self._read(lambda sql, _: subscriptions.deliveries(sql, self._owner, asked.id, after, asked.limit))
 
-    async def seek(self, id: str, after: int) -> Subscription:
-        _check_subscription(id)
-        check_number("after", after)
-        return await self._write(lambda sql, sees: subscriptions.seek(sql, self._owner, id, after, sees))
+    @_implements(ops.SEEK)
+    async def _seek(self, asked: args.Seek) -> Subscription:
+        return await self._write(lambda sql, sees: subscriptions.seek(sql, self._owner, asked.id, asked.after, sees))
 
-    async def create_principal(
-        self,
-        id: str,
-        *,
-        read: Sequence[str] = (),
-        write: Sequence[str] = (),
-        admin: Sequence[str] | bool = (),
-        sync: Sequence[str] | bool = (),
-        public_key: str | None = None,
-        expires_at: datetime | str | None = None,
-    ) -> Principal:
-        granted = {"read": read, "write": write, "admin": admin, "sync": sync}
-        new = NewPrincipal.of({"id": id, **granted, "public_key": public_key, "expires_at": expires_at})
+    # Access
+
+    @_implements(ops.CREATE_PRINCIPAL)
+    async def _create_principal(self, new: NewPrincipal) -> Principal:
         return await registry.create_principal(self.engine, self._writer, new)
 
-    async def principals(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Principal]:
-        page = await self.list(registry.PRINCIPALS, after=after, limit=limit)
-        return Page[Principal](
-            items=[registry.as_principal(each.entity, each.fields) for each in page.items], next=page.next
-        )
+    @_implements(ops.PRINCIPALS)
+    async def _principals(self, asked: args.PageQuery) -> Page[Principal]:
+        page = await self.list(registry.PRINCIPALS, after=asked.after, limit=asked.limit)
+        return Page[Principal](items=[registry.as_principal(it.entity, it.fields) for it in page.items], next=page.next)
 
-    async def revoke_principal(self, id: str) -> None:
-        await registry.revoke_principal(self.engine, self._writer, id)
+    @_implements(ops.REVOKE_PRINCIPAL)
+    async def _revoke_principal(self, asked: args.PrincipalId) -> None:
+        await registry.revoke_principal(self.engine, self._writer, asked.id)
 
-    async def set_policy(
-        self,
-        type: str,
-        *,
-        guests: Guests = "closed",
-        guest_fields: Sequence[str] | None = None,
-        schema: Fields | None = None,
-    ) -> Policy:
-        new = NewPolicy.of({"guests": guests, "guest_fields": guest_fields, "schema": schema})
-        return await registry.set_policy(self.engine, self._writer, type, new)
+    @_implements(ops.SET_POLICY)
+    async def _set_policy(self, new: TypePolicy) -> Policy:
+        return await registry.set_policy(self.engine, self._writer, new)
 
-    async def policies(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Policy]:
-        page = await self.list(registry.POLICIES, after=after, limit=limit)
-        return Page[Policy](items=[registry.as_policy(each.entity, each.fields) for each in page.items], next=page.next)
+    @_implements(ops.POLICIES)
+    async def _policies(self, asked: args.PageQuery) -> Page[Policy]:
+        page = await self.list(registry.POLICIES, after=asked.after, limit=asked.limit)
+        return Page[Policy](items=[registry.as_policy(it.entity, it.fields) for it in page.items], next=page.next)
 
-    async def stream_token(self, seconds: int = STREAM_TOKEN_SECONDS) -> StreamToken:
-        token, expires = credentials.new_token(), now_ms() + 1000 * NewStreamToken.of({"seconds": seconds}).seconds
-        await self._write(lambda sql, _: credentials.add_for_stream(sql, token, self._owner, expires, now_ms()))
-        return StreamToken(token=token, expires_at=times.from_ms(expires))
+    @_implements(ops.STREAM_TOKEN)
+    async def _stream_token(self, new: NewStreamToken) -> StreamToken:
+        token = credentials.new_token()
+        expires_ms = now_ms() + 1000 * new.seconds
+        await self._write(lambda sql, _: credentials.add_for_stream(sql, token, self._owner, expires_ms, now_ms()))
+        return StreamToken(token=token, expires_at=times.from_ms(expires_ms))
 
-    async def replicas(
-        self,
-        *,
-        after: int = 0,
-        types: Sequence[str] | None = None,
-        skip_origin: str | None = None,
-        limit: int = DEFAULT_PAGE,
-    ) -> ReplicaPage:
-        wanted = replication.Wanted(check_scope(types, skip_origin), skip_origin, check_limit(limit))
-        return await replication.page(self.engine, wanted, check_number("after", after), self._look)
+    # Replication
 
-    async def accept(self, items: Sequence[ReplicaLike]) -> Accepted:
-        return await replication.accept(self.engine, self._writer, items)
+    @_implements(ops.REPLICAS)
+    async def _replicas(self, asked: args.ReplicationQuery) -> ReplicaPage:
+        wanted = replication.Wanted(asked.scope.types, asked.skip_origin, asked.limit)
+        return await replication.page(self.engine, wanted, asked.after, self._look)
 
-    async def verify(self, head: Head | None = None) -> Verification:
-        return await verification.verify(self.engine, SavedHead.of({"head": head}).head)
+    @_implements(ops.ACCEPT)
+    async def _accept(self, offered: Offered) -> Accepted:
+        return await replication.accept(self.engine, self._writer, offered.items)
 
-    async def rebuild(self) -> Rebuild:
+    # Checking
+
+    @_implements(ops.VERIFY)
+    async def _verify(self, saved: SavedHead) -> Verification:
+        return await verification.verify(self.engine, saved.head)
+
+    @_implements(ops.REBUILD)
+    async def _rebuild(self, _: args.NoArguments) -> Rebuild:
         return await verification.rebuild(self.engine)
 
 
-def _ms(moment: datetime | str | None, what: str) -> int | None:
-    return None if moment is None else times.to_ms(times.moment(moment, what))
-
-
-def _check_page(after: str | None, limit: int) -> None:
-    check_limit(limit)
-    if after is not None:
-        names.label(after, "after")
-
-
-def _check_subscription(id: str) -> None:
-    names.label(id, "A subscription's id")
+def _after(asked: args.PageQuery) -> str | None:
+    """For a list whose cursor is the name of the last item."""
+    return None if asked.after is None else names.label(asked.after, "after")

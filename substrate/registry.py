@@ -3,17 +3,16 @@
 A revoked principal's id is never given out again, so nobody inherits its threads, its keys or its name in history.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from substrate.appending import assemble
 from substrate.errors import Conflict, ExpectationFailed, Invalid, NotFound
-from substrate.model import admission, jsontext, names, times
-from substrate.model.principals import THREAD, NewPolicy, NewPrincipal, Policy, Principal, principal_id
+from substrate.model import jsontext, times
+from substrate.model.principals import THREAD, NewPrincipal, Policy, Principal, TypePolicy
 from substrate.model.records import Receipt, Writer
-from substrate.model.writes import check_writes
 from substrate.storage.clock import now_ms
-from substrate.storage.commit.append import Append
 from substrate.storage.database import Sql
 from substrate.storage.engine import Engine
 from substrate.storage.tables import credentials, cursors, snapshots, subscriptions
@@ -51,11 +50,12 @@ async def create_principal(engine: Engine, writer: Writer, new: NewPrincipal) ->
         from substrate import keys
 
         fields["public_key"] = keys.public_key(new.public_key)
-    entity, token = f"{PRINCIPALS}/{new.id}", credentials.new_token()
+    entity = f"{PRINCIPALS}/{new.id}"
+    token = credentials.new_token()
     write = {"entity": entity, "kind": "created", "fields": fields, "expect": {"version": 0}}
     keep = credentials.Credential("principal", new.id)
     try:
-        await engine.append(_append(engine, writer, write, then=lambda sql, _: credentials.add(sql, token, keep)))
+        await _commit(engine, writer, write, then=lambda sql, _: credentials.add(sql, token, keep))
     except ExpectationFailed:
         raise Conflict(
             f"The id {new.id} is taken. An id is never used twice, even once it is revoked. Choose another."
@@ -69,27 +69,27 @@ async def revoke_principal(engine: Engine, writer: Writer, id: str) -> None:
         subscriptions.remove_all(sql, id)
         cursors.remove_all(sql, id)
 
-    revoked, unless_revoked = {"revoked": True}, {"fields": {"revoked": False}}
-    write = {"entity": f"{PRINCIPALS}/{principal_id(id)}", "kind": "revoked", "fields": revoked}
+    write = {"entity": f"{PRINCIPALS}/{id}", "kind": "revoked", "fields": {"revoked": True}}
     try:
-        await engine.append(_append(engine, writer, {**write, "expect": unless_revoked}, then=end_what_it_had))
+        await _commit(engine, writer, {**write, "expect": {"fields": {"revoked": False}}}, then=end_what_it_had)
     except ExpectationFailed:
         if not await engine.read(partial(principal, id=id)):
             raise NotFound(f"There is no principal {id}. List the principals to see their ids.") from None
 
 
-async def set_policy(engine: Engine, writer: Writer, type: str, new: NewPolicy) -> Policy:
-    type = names.type_name(type)
-    if type.startswith("_"):
-        raise Invalid(f"Types that start with _ are the store's own. Choose another than {type}.")
-    if type == THREAD and new.guests != "closed":
+async def set_policy(engine: Engine, writer: Writer, new: TypePolicy) -> Policy:
+    if new.type.startswith("_"):
+        raise Invalid(f"Types that start with _ are the store's own. Choose another than {new.type}.")
+    if new.type == THREAD and new.guests != "closed":
         raise Invalid("Threads are for their participants alone. Open another type to guests.")
-    entity, fields = f"{POLICIES}/{type}", new.model_dump()
-    await engine.append(_append(engine, writer, {"entity": entity, "fields": fields}))
+    entity = f"{POLICIES}/{new.type}"
+    fields = new.model_dump()
+    await _commit(engine, writer, {"entity": entity, "fields": fields})
     return as_policy(entity, fields)
 
 
-def _append(engine: Engine, writer: Writer, write: Mapping[str, Any], then: Any = None) -> Append:
-    return Append(
-        writer, admission.draft(check_writes([write], engine.limits), engine.limits, internal=True), then=then
-    )
+async def _commit(
+    engine: Engine, writer: Writer, write: Mapping[str, Any], then: Callable[[Sql, list[Receipt]], None] | None = None
+) -> None:
+    """`then` shares the write's transaction."""
+    await engine.append(assemble(writer, [write], engine.limits, internal=True)._replace(then=then))

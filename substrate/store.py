@@ -4,13 +4,26 @@ from __future__ import annotations
 
 import builtins
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Self, TypedDict, Unpack
 
+from substrate import operations as ops
+from substrate.model import arguments as args
+from substrate.model.embeddings import NewEmbeddings
 from substrate.model.events import Event, EventPage
+from substrate.model.inputs import SavedHead
 from substrate.model.limits import DEFAULT_PAGE, MAX_PAGE, MAX_WAIT_SECONDS
-from substrate.model.principals import STREAM_TOKEN_SECONDS, Guests, Policy, Principal, StreamToken
+from substrate.model.principals import (
+    STREAM_TOKEN_SECONDS,
+    Guests,
+    NewPrincipal,
+    NewStreamToken,
+    Policy,
+    Principal,
+    StreamToken,
+    TypePolicy,
+)
 from substrate.model.records import (
     Content,
     Cursor,
@@ -25,9 +38,10 @@ from substrate.model.records import (
     Verification,
     page_of,
 )
-from substrate.model.replicas import Accepted, ReplicaLike, ReplicaPage
-from substrate.model.subscriptions import Delivery, Subscription
+from substrate.model.replicas import Accepted, Offered, ReplicaLike, ReplicaPage
+from substrate.model.subscriptions import Delivery, NewSubscription, Subscription
 from substrate.model.writes import WriteLike
+from substrate.operations import Arguments, Operation, Result
 
 Fields = Mapping[str, Any]
 
@@ -60,11 +74,15 @@ class Store(ABC):
     @abstractmethod
     async def _close(self) -> None: ...
 
-    # Writing
+    def _perform(self, operation: Operation[Arguments, Result], arguments: Arguments) -> Awaitable[Result]:
+        """Carry out one row of `operations`. Each kind of store defines this, and the methods below all end here."""
+        raise NotImplementedError(f"{self.__class__.__name__} does not offer {operation.name}.")
 
-    @abstractmethod
+    # Writing. Every way of writing goes through `write_all`, so a wrapper of that one method sees them all.
+
     async def write_all(self, writes: Sequence[WriteLike]) -> builtins.list[Receipt]:
         """Commit these writes whole or not at all, each seeing those before it. Returns once they are on disk."""
+        return await self._perform(ops.WRITE, args.Writes(writes))
 
     async def write(self, write: WriteLike) -> Receipt:
         """Commit one write, given as the JSON object that `POST /v1/observations` takes."""
@@ -125,7 +143,6 @@ class Store(ABC):
 
     # Reading
 
-    @abstractmethod
     async def get(
         self,
         entity: str,
@@ -134,9 +151,12 @@ class Store(ABC):
         observation: str | None = None,
         at: datetime | str | None = None,
     ) -> Snapshot:
-        """The snapshot, now or at one point of the past. Raises `NotFound`, or `Gone` if it is deleted now."""
+        """An entity's snapshot, now or in the past.
 
-    @abstractmethod
+        Raises `NotFound`, or `Gone` if it is deleted now.
+        """
+        return await self._perform(ops.GET, args.SnapshotQuery(entity, version, observation, at))
+
     async def list(
         self,
         type: str | None = None,
@@ -154,10 +174,12 @@ class Store(ABC):
         field or `$updated`, with `-` before it to descend. `prefix` is how the ids of `type` must begin. `conflicts`
         keeps only those with a conflict, a deleted one too if the conflict is over its deletion.
         """
+        query = args.ListQuery(type, prefix, where, order, conflicts, after=after, limit=limit)
+        return await self._perform(ops.LIST, query)
 
-    @abstractmethod
     async def history(self, entity: str, *, after: int = 0, limit: int = DEFAULT_PAGE) -> Page[Observation]:
-        """The observations after version `after`, oldest first, inherited ones included."""
+        """An entity's observations after version `after`, oldest first, inherited ones included."""
+        return await self._perform(ops.HISTORY, args.HistoryQuery(entity, after, limit))
 
     async def contents(self, entity: str, *, after: int = 0, limit: int = DEFAULT_PAGE) -> Page[Content]:
         """The history, with only what it takes to fold it. From a database it is several times quicker to read."""
@@ -165,11 +187,10 @@ class Store(ABC):
         items = [Content(it.version, it.entity, it.writer.origin, it.kind, it.fields, it.body) for it in page.items]
         return page_of(items, page.next)
 
-    @abstractmethod
     async def links(self, entity: str, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Link]:
-        """The links from the entity, then those to it."""
+        """The links from an entity, then those to it."""
+        return await self._perform(ops.LINKS, args.LinksQuery(entity, after=after, limit=limit))
 
-    @abstractmethod
     async def timeline(
         self,
         *,
@@ -181,8 +202,9 @@ class Store(ABC):
         limit: int = DEFAULT_PAGE,
     ) -> Page[Observation]:
         """Observations by `observed_at`, from `since` up to but not including `until`."""
+        query = args.TimelineQuery(types, since, until, descending, after=after, limit=limit)
+        return await self._perform(ops.TIMELINE, query)
 
-    @abstractmethod
     async def search(
         self,
         q: str,
@@ -193,18 +215,18 @@ class Store(ABC):
         limit: int = DEFAULT_PAGE,
     ) -> Page[Snapshot]:
         """Snapshots that have all the words of `q`, whatever their case or accents; or else the nearest in meaning."""
+        return await self._perform(ops.SEARCH, args.SearchQuery(q, type, semantic, after=after, limit=limit))
 
-    @abstractmethod
     async def save_embeddings(self, model: str, items: Sequence[Mapping[str, Any]]) -> None:
         """Keep a unit `vector` for each `entity` at a `version`, outside the log. Another model's are dropped."""
+        await self._perform(ops.SAVE_EMBEDDINGS, NewEmbeddings.of({"model": model, "items": items}))
 
-    @abstractmethod
     async def info(self) -> Info:
         """This instance's origin and latest position, and who the caller is."""
+        return await self._perform(ops.INFO, args.NoArguments())
 
     # Signals
 
-    @abstractmethod
     async def events(
         self,
         *,
@@ -215,6 +237,7 @@ class Store(ABC):
         wait: float = 0,
     ) -> EventPage:
         """The events after a position, waiting up to `wait` seconds (at most 60) for one. Empty means caught up."""
+        return await self._perform(ops.EVENTS, args.EventsQuery(after, limit, wait, types=types, entity=entity))
 
     async def follow(
         self, *, after: int | None = None, types: Sequence[str] | None = None, entity: str | None = None
@@ -228,23 +251,22 @@ class Store(ABC):
                 yield event
             after = page.next
 
-    @abstractmethod
     async def cursor(self, name: str) -> int | None:
         """The position saved under this name, if any."""
+        return await self._perform(ops.CURSOR, args.CursorName(name))
 
-    @abstractmethod
     async def save_cursor(self, name: str, position: int) -> None:
         """Save a position, outside the log: it adds no observation and no event."""
+        await self._perform(ops.SAVE_CURSOR, args.NewPosition(name, position))
 
-    @abstractmethod
     async def delete_cursor(self, name: str) -> None:
         """Forget a saved position, if there is one, so that its lag is no longer reported."""
+        await self._perform(ops.DELETE_CURSOR, args.CursorName(name))
 
-    @abstractmethod
     async def cursors(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Cursor]:
         """The saved cursors, by name."""
+        return await self._perform(ops.CURSORS, args.PageQuery(after=after, limit=limit))
 
-    @abstractmethod
     async def subscribe(
         self,
         url: str,
@@ -255,30 +277,31 @@ class Store(ABC):
         max_batch: int = 1,
     ) -> Subscription:
         """Have `substrate serve` send events to `url`. Only this reply holds the signing `secret`."""
+        new = NewSubscription.of({"url": url, "types": types, "entity": entity, "after": after, "max_batch": max_batch})
+        return await self._perform(ops.SUBSCRIBE, new)
 
-    @abstractmethod
     async def subscription(self, id: str) -> Subscription:
         """One subscription, with its cursor, lag and failures."""
+        return await self._perform(ops.SUBSCRIPTION, args.SubscriptionId(id))
 
-    @abstractmethod
     async def subscriptions(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Subscription]:
         """The subscriptions, by id."""
+        return await self._perform(ops.SUBSCRIPTIONS, args.PageQuery(after=after, limit=limit))
 
-    @abstractmethod
     async def unsubscribe(self, id: str) -> None:
         """End a subscription."""
+        await self._perform(ops.UNSUBSCRIBE, args.SubscriptionId(id))
 
-    @abstractmethod
     async def deliveries(self, id: str, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Delivery]:
         """A subscription's recent attempts, newest first."""
+        return await self._perform(ops.DELIVERIES, args.DeliveriesQuery(id, after=after, limit=limit))
 
-    @abstractmethod
     async def seek(self, id: str, after: int) -> Subscription:
         """Move a subscription's cursor, to replay or to skip."""
+        return await self._perform(ops.SEEK, args.Seek(id, after))
 
     # Access
 
-    @abstractmethod
     async def create_principal(
         self,
         id: str,
@@ -291,16 +314,18 @@ class Store(ABC):
         expires_at: datetime | str | None = None,
     ) -> Principal:
         """Grant patterns to a new caller. `True` means the same as `write`. Only this reply holds the `token`."""
+        granted = {"read": read, "write": write, "admin": admin, "sync": sync}
+        new = NewPrincipal.of({"id": id, **granted, "public_key": public_key, "expires_at": expires_at})
+        return await self._perform(ops.CREATE_PRINCIPAL, new)
 
-    @abstractmethod
     async def principals(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Principal]:
         """The principals, by id, revoked ones included."""
+        return await self._perform(ops.PRINCIPALS, args.PageQuery(after=after, limit=limit))
 
-    @abstractmethod
     async def revoke_principal(self, id: str) -> None:
         """End a principal's tokens, key, streams, subscriptions and cursors, for good."""
+        await self._perform(ops.REVOKE_PRINCIPAL, args.PrincipalId(id))
 
-    @abstractmethod
     async def set_policy(
         self,
         type: str,
@@ -310,18 +335,19 @@ class Store(ABC):
         schema: Fields | None = None,
     ) -> Policy:
         """Replace a type's policy: what guests may do, and a JSON Schema for its snapshots' fields."""
+        new = TypePolicy.of({"type": type, "guests": guests, "guest_fields": guest_fields, "schema": schema})
+        return await self._perform(ops.SET_POLICY, new)
 
-    @abstractmethod
     async def policies(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Policy]:
         """The policies, by type."""
+        return await self._perform(ops.POLICIES, args.PageQuery(after=after, limit=limit))
 
-    @abstractmethod
     async def stream_token(self, seconds: int = STREAM_TOKEN_SECONDS) -> StreamToken:
         """A token that reads this caller's events for a short while, and that a browser may pass in a query."""
+        return await self._perform(ops.STREAM_TOKEN, NewStreamToken.of({"seconds": seconds}))
 
     # Replication
 
-    @abstractmethod
     async def replicas(
         self,
         *,
@@ -334,20 +360,21 @@ class Store(ABC):
 
         `skip_origin` leaves out what that instance wrote itself. An erased observation brings its erase along.
         """
+        return await self._perform(ops.REPLICAS, args.ReplicationQuery(after, types, skip_origin, limit))
 
-    @abstractmethod
     async def accept(self, items: Sequence[ReplicaLike]) -> Accepted:
         """Verify and store the items of another instance's page, whole or not at all. Duplicates fall away."""
+        return await self._perform(ops.ACCEPT, Offered.of({"items": items}))
 
     # Checking
 
-    @abstractmethod
     async def verify(self, head: Head | None = None) -> Verification:
-        """Check the whole log and the snapshots, and that the log still holds a `head` saved earlier."""
+        """Check the whole log and the snapshots, and that the log still holds a saved `head`. Damage is `ok` false."""
+        return await self._perform(ops.VERIFY, SavedHead.of({"head": head}))
 
-    @abstractmethod
     async def rebuild(self) -> Rebuild:
         """Derive every snapshot from the log again. Other writers may carry on meanwhile."""
+        return await self._perform(ops.REBUILD, args.NoArguments())
 
 
 def _or_empty(fields: Fields | None) -> Any:

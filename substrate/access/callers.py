@@ -50,9 +50,13 @@ class Member(Caller):
     """A principal. Its grants never change, so only whether it still holds is looked up."""
 
     def __init__(self, principal: Principal, tier: Tier = "token") -> None:
-        self.principal, self.writer = principal, Writer(id=principal.id, tier=tier)
-        self.write, self.admin, self.sync = Grant(principal.write), Grant(principal.admin), Grant(principal.sync)
-        self.read = Grant([*principal.read, *principal.sync])  # a peer gets it all anyway, and is woken by its events
+        self.principal = principal
+        self.writer = Writer(id=principal.id, tier=tier)
+        self.write = Grant(principal.write)
+        self.admin = Grant(principal.admin)
+        self.sync = Grant(principal.sync)
+        # `sync` implies `read`: a peer is sent those entities whole, and follows their events to know when to sync.
+        self.read = Grant([*principal.read, *principal.sync])
         self._entity = f"{registry.PRINCIPALS}/{principal.id}"
         self._expires_ms = None if principal.expires_at is None else times.to_ms(principal.expires_at)
 
@@ -134,7 +138,7 @@ class Guest(Caller):
         return Sight(grant, grant.covers)
 
     def check_write(self, states: States, write: Write, creating: bool) -> str:
-        """Returns the type's mode."""
+        """Refuse the write, or return what the type's policy lets guests do."""
         type = names.type_of(write.entity)
         policy = states(f"{registry.POLICIES}/{type}").fields
         mode: str = policy.get("guests", "closed")

@@ -15,7 +15,7 @@ RECHECK_SECONDS = 1.0  # how soon a quiet wait notices that its credential has e
 
 
 def check_scope(caller: Caller, sight: Sight, scope: Scope) -> None:
-    """Refuse a scope that can never hold anything, which is better than silence. This depends on grants alone."""
+    """Refuse a scope in which the caller's grants cover nothing, since an empty answer would hide the mistake."""
     if (grant := sight.grant) is None:
         return
     if scope.entity is not None:
@@ -32,11 +32,12 @@ def visible(sees: Callable[[str], bool], events: Sequence[Event]) -> list[Event]
 
 
 class Pages:
-    """One caller's pages. What it may see is always looked up after the events are read, so it is never older."""
+    """One caller's pages of events. Access is looked up after the events are read, so a revocation is never missed."""
 
     def __init__(self, store: LocalStore, caller: Caller) -> None:
         self._store, self._caller = store, caller
-        self._last: tuple[Scope, Sequence[str]] | None = None  # so that a stream need not also look beforehand
+        # The latest scope and the types read for it, which saves a stream one look-up before each page.
+        self._last: tuple[Scope, Sequence[str]] | None = None
 
     async def next(self, scope: Scope, after: int, limit: int, wait: float) -> EventPage:
         deadline, look = time.monotonic() + wait, self._store.engine.gathered.read

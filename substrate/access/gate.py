@@ -8,7 +8,7 @@ from starlette.types import Scope
 from substrate import registry
 from substrate.access import signatures
 from substrate.access.callers import NEEDS_TOKEN, Caller, Guest, Listener, Member
-from substrate.access.guarded import GuardedStore, Shared, guarded
+from substrate.access.guarded import GuardedStore, Shared
 from substrate.access.options import Access
 from substrate.access.rates import RateLimit
 from substrate.errors import Unauthorized
@@ -51,7 +51,7 @@ class Gate:
         except Unauthorized:
             self._known.pop(digest, None)
             raise
-        store = guarded(self._shared, caller)
+        store = GuardedStore(self._shared, caller)
         if isinstance(caller, Guest):
             self._guest_requests.spend(address)
         elif writing:
@@ -69,7 +69,7 @@ class Gate:
                 raise Unauthorized("A query takes a stream token and no other. Get one from POST /v1/stream-tokens.")
             return _holder(sql, digest, "")
 
-        return guarded(self._shared, await self._store.engine.read(listener))
+        return GuardedStore(self._shared, await self._store.engine.read(listener))
 
     async def by_signature(self, scope: Scope, body: bytes) -> Store:
         found: dict[str, Principal] = {}
@@ -84,10 +84,10 @@ class Gate:
             return principal.public_key
 
         id, proof = await signatures.verify_request(scope, body, find_key, self._store.engine, self._public_url)
-        return guarded(self._shared, Member(found[id], "signed" if proof else "token"), proof)
+        return GuardedStore(self._shared, Member(found[id], "signed" if proof else "token"), proof)
 
     async def as_guest(self, address: str) -> Store:
-        store = guarded(self._shared, Guest(address))
+        store = GuardedStore(self._shared, Guest(address))
         await store.check()
         self._guest_requests.spend(address)
         return store

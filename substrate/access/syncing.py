@@ -19,7 +19,7 @@ def is_peer(caller: Caller) -> bool:
 
 
 def peer(caller: Caller, types: Sequence[str] = ()) -> Member:
-    """Refuses a caller who could never be sent anything, which is better than silence."""
+    """Refuse a caller who may sync none of these types, since an empty page would hide the mistake."""
     if not isinstance(caller, Member):
         raise caller.refusal("sync")
     if not (any(map(caller.sync.touches, types)) if types else is_peer(caller)):
@@ -44,7 +44,7 @@ def incoming(member: Member, batch: Batch, arrival: Arrival) -> None:
             f"bring in the {header.op} of {header.entity}",
             "Nothing was applied. Ask the operator for a principal with admin on it.",
         )
-    # A fork shows its source's history to its own readers.
+    # Whoever reads a fork also reads its source's history, so bringing one in takes access to the source.
     if (source := header.inherits and header.inherits.entity) and not (
         member.sync.covers(source) or member.read.covers(source)
     ):

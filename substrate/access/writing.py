@@ -5,31 +5,29 @@ import secrets
 from collections.abc import Sequence
 
 from substrate.access.callers import Guest, Member
-from substrate.errors import (
-    Forbidden,
-    IdempotencyConflict,
-    SubstrateError,
-    Unauthorized,
-    Unavailable,
-)
-from substrate.model import admission, names
+from substrate.appending import assemble
+from substrate.errors import Forbidden, IdempotencyConflict, SubstrateError, Unauthorized, Unavailable
+from substrate.model import names
 from substrate.model.records import Receipt
-from substrate.model.writes import Write, WriteLike, check_guest_writes, check_writes, locate
-from substrate.storage.commit.append import Append, Batch
+from substrate.model.writes import Write, WriteLike, check_guest_writes, locate
+from substrate.storage.commit.append import Batch
 from substrate.storage.database import Sql
 from substrate.storage.engine import Engine
 from substrate.storage.tables import credentials
 
 SECRET_KEY_CHARACTERS = 32
 
+# What a receipt shows to a principal that may write the entity but not read it.
 _BLIND = {"version": 0, "changed": [], "shadowed": []}
+# These errors reveal nothing of the entity, so such a principal gets them as they are.
 _TELL_NOTHING = (Unauthorized, Forbidden, IdempotencyConflict, Unavailable)
 
 
 async def write_as_member(
     engine: Engine, member: Member, given: Sequence[WriteLike], proof: bytes | None
 ) -> list[Receipt]:
-    writes = check_writes(given, engine.limits)
+    request = assemble(member.writer, given, engine.limits)
+    writes = [draft.write for draft in request.drafts]
     named = {write.entity for write in writes}
     existing: set[str] = set()
 
@@ -44,9 +42,7 @@ async def write_as_member(
             existing.add(write.entity)
 
     try:
-        receipts = await engine.append(
-            Append(member.writer, admission.draft(writes, engine.limits), proof, guard=guard)
-        )
+        receipts = await engine.append(request._replace(proof=proof, guard=guard))
     except SubstrateError as error:
         index = error.details.get("index", 0)
         write = writes[index]
@@ -61,7 +57,7 @@ async def write_as_guest(engine: Engine, guest: Guest, given: Sequence[WriteLike
     checked = check_guest_writes(given, engine.limits)
     writes = [write if guest.entity and not bare else _anonymous(guest, write, bare) for write, bare in checked]
     created = {write.entity for write, (_, bare) in zip(writes, checked, strict=True) if bare}
-    drafts = admission.draft(writes, engine.limits)
+    request = assemble(guest.writer, writes, engine.limits)
     tokens: dict[str, str] = {}
 
     def guard(batch: Batch, write: Write) -> None:
@@ -72,9 +68,9 @@ async def write_as_guest(engine: Engine, guest: Guest, given: Sequence[WriteLike
         for entity, token in tokens.items():
             credentials.add(sql, token, credentials.Credential("guest", entity))
 
-    # A writer's name has no control character, so these keys are nobody else's.
+    # No writer's name has a control character, so a guest's idempotency keys cannot collide with a writer's.
     key_owner = f"\x1fguest {guest.entity or ''}"
-    receipts = await engine.append(Append(guest.writer, drafts, key_owner=key_owner, guard=guard, then=keep_tokens))
+    receipts = await engine.append(request._replace(key_owner=key_owner, guard=guard, then=keep_tokens))
     return [receipt.model_copy(update={"guest_token": tokens.get(receipt.entity)}) for receipt in receipts]
 
 
@@ -85,8 +81,10 @@ def _anonymous(guest: Guest, write: Write, bare: bool) -> Write:
     """
     if len(write.idempotency_key or "") >= SECRET_KEY_CHARACTERS:
         mark = hashlib.sha256(f"{guest.address}\n{write.model_dump_json()}".encode()).hexdigest()
-        id, key = mark[:24], mark[24:]
+        id = mark[:24]
+        key = mark[24:]
     else:
-        id, key = secrets.token_hex(12), None
+        id = secrets.token_hex(12)
+        key = None
     entity = f"{names.type_of(write.entity)}/{id}" if bare else write.entity
     return write.model_copy(update={"entity": entity, "idempotency_key": key})

@@ -4,18 +4,19 @@ Once any attempt may have arrived, no failure claims that the request had no eff
 """
 
 import asyncio
-import random
+import os
 import ssl
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 from urllib.parse import quote, urlencode
 
-import httpx
+import httpx2
 
+from substrate import backoff
 from substrate.errors import Invalid, NotOpen, SubstrateError, TooLarge, Unavailable, from_problem
 from substrate.keys import SigningKey
 from substrate.model import jsontext
@@ -26,10 +27,11 @@ FIRST_CONTACT_SECONDS = 3.0  # a server that never answered is more likely a wro
 REPLY_SECONDS = 30.0
 
 _CONNECT_SECONDS = 5.0
+_FIRST_PAUSE_SECONDS = 0.02
 _MAX_PAUSE_SECONDS = 1.0
 _MAX_URL_BYTES = 60_000
-_QUICK_REQUESTS = 16  # httpx's pool gets slower with each connection that it holds
-_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+_QUICK_REQUESTS = 16  # httpx2's pool gets slower with each connection that it holds
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 _GATEWAY_STATUSES = (502, 503, 504)
 
 
@@ -37,27 +39,27 @@ _GATEWAY_STATUSES = (502, 503, 504)
 class Request:
     method: str
     path: str
-    query: Mapping[str, Any] | None = None
+    query: dict[str, Any] | None = None
     body: bytes | None = None
     reply_seconds: float | None = REPLY_SECONDS
-    quick: bool = True  # others may wait for a long time, and must not hold up the quick ones
-    resend: bool = True  # even if it may have arrived
+    quick: bool = True  # only so many quick requests run at once; a long wait must not take one of their places
+    resend: bool = True  # whether to send it again when an earlier attempt may have arrived
     in_doubt: bool = False  # set here: an attempt may have arrived, and its reply did not
 
 
 class Link:
     def __init__(self, url: str, token: str | None, key: SigningKey | None = None) -> None:
         try:
-            self._base = httpx.URL(url)
+            self._base = httpx2.URL(url)
             usable = self._base.host and (self._base.port or 0) < 2**16
-        except (httpx.InvalidURL, ValueError):
+        except (httpx2.InvalidURL, ValueError):
             usable = False
         if not usable or self._base.userinfo or self._base.query or self._base.fragment:
             raise Invalid("The store's URL is not usable. Write it like http://127.0.0.1:7411, with the token apart.")
         self.url = str(self._base).rstrip("/")
         self._token = check_token(token) if token else None
         self._key = key
-        self._client: httpx.AsyncClient | None = None
+        self._client: httpx2.AsyncClient | None = None
         self._quick = asyncio.Semaphore(_QUICK_REQUESTS)
         self._reached = False
 
@@ -65,12 +67,12 @@ class Link:
         if self._client:
             raise Invalid("This store is open already. Call connect again for a second connection.")
         try:
-            self._client = httpx.AsyncClient(
+            self._client = httpx2.AsyncClient(
                 verify=_tls(self._base.scheme == "https"),
                 trust_env=not is_loopback(self._base.host),  # the environment's proxy must not see a local token
-                limits=httpx.Limits(max_connections=None, max_keepalive_connections=2 * _QUICK_REQUESTS),
+                limits=httpx2.Limits(max_connections=None, max_keepalive_connections=2 * _QUICK_REQUESTS),
             )
-        except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
+        except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
             raise Invalid(
                 f"The environment's proxy or certificates cannot be used ({error}). "
                 "Check HTTP_PROXY, HTTPS_PROXY, ALL_PROXY, NO_PROXY and SSL_CERT_FILE."
@@ -92,26 +94,27 @@ class Link:
             raise self.stranger(response) from None
 
     @asynccontextmanager
-    async def stream(self, request: Request) -> AsyncIterator[httpx.Response]:
+    async def stream(self, request: Request) -> AsyncIterator[httpx2.Response]:
         response = await self._send(request, stream=True)
         try:
             yield response
         finally:
             await response.aclose()
 
-    def stranger(self, response: httpx.Response) -> SubstrateError:
+    def stranger(self, response: httpx2.Response) -> SubstrateError:
         if response.status_code == 413:
             return TooLarge(f"A proxy before {self.url} refused the request's size. Send less, or raise its limit.")
         return Unavailable(
             f"{self.url} answered with status {response.status_code}, but not as a store does. Check the address."
         )
 
-    async def _send(self, request: Request, stream: bool) -> httpx.Response:
-        failing_since, pause = None, 0.02
+    async def _send(self, request: Request, stream: bool) -> httpx2.Response:
+        failing_since = None
+        pauses = backoff.delays(_FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS, jitter=0.5)
         while True:
             try:
                 response = await self._attempt(request, stream)
-            except httpx.RequestError as error:
+            except httpx2.RequestError as error:
                 cause = str(error) or type(error).__name__
                 request.in_doubt |= not isinstance(error, _NEVER_SENT)
             else:
@@ -131,10 +134,9 @@ class Link:
                 raise Unavailable(
                     f"No answer from {self.url} ({cause}). Check that `substrate serve` is running there."
                 )
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(pause * 2, _MAX_PAUSE_SECONDS)
+            await asyncio.sleep(next(pauses))
 
-    async def _attempt(self, request: Request, stream: bool) -> httpx.Response:
+    async def _attempt(self, request: Request, stream: bool) -> httpx2.Response:
         token = self._credential()
         async with self._quick if request.quick else nullcontext():
             if self._client is None:
@@ -146,18 +148,17 @@ class Link:
             return await self._attempt(request, stream)  # the server was starting, and has announced its token since
         return response
 
-    def _build(self, client: httpx.AsyncClient, request: Request, token: str | None) -> httpx.Request:
-        given = {key: value for key, value in (request.query or {}).items() if value is not None}
-        jsontext.check(given, "query", 2)
+    def _build(self, client: httpx2.AsyncClient, request: Request, token: str | None) -> httpx2.Request:
         url = f"{self.url}{request.path}"
-        if query := urlencode(given, doseq=True, quote_via=quote):
-            url += f"?{query}"
+        if request.query:
+            jsontext.check(request.query, "query", 2)
+            url += f"?{urlencode(request.query, doseq=True, quote_via=quote)}"
         if len(url) > _MAX_URL_BYTES:
             raise TooLarge(f"The query is longer than a URL's limit of {_MAX_URL_BYTES:,} bytes. Ask in parts.")
         headers = {"authorization": f"Bearer {token}"} if token else {}
         if request.body is not None:
             headers["content-type"] = "application/json"
-        timeout = httpx.Timeout(REPLY_SECONDS, connect=_CONNECT_SECONDS, read=request.reply_seconds)
+        timeout = httpx2.Timeout(REPLY_SECONDS, connect=_CONNECT_SECONDS, read=request.reply_seconds)
         built = client.build_request(request.method, url, content=request.body, headers=headers, timeout=timeout)
         if self._key:
             from substrate.client.signing import sign  # slow to import, and most clients use a token
@@ -171,7 +172,7 @@ class Link:
         return self._token
 
 
-def _problem(response: httpx.Response) -> SubstrateError | None:
+def _problem(response: httpx2.Response) -> SubstrateError | None:
     if response.headers.get("content-type", "").startswith("application/problem+json"):
         with suppress(ValueError):
             problem = jsontext.decode(response.content)
@@ -183,4 +184,10 @@ def _problem(response: httpx.Response) -> SubstrateError | None:
 @cache
 def _tls(needed: bool) -> ssl.SSLContext:
     """Loading the trusted certificates takes tens of milliseconds: once for https, and never for http."""
-    return httpx.create_ssl_context() if needed else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if not needed:
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if any(map(os.environ.get, ("SSL_CERT_FILE", "SSL_CERT_DIR"))):
+        return httpx2.create_ssl_context()
+    import certifi  # httpx2 would trust the system's certificates, which a slim container may not have
+
+    return ssl.create_default_context(cafile=certifi.where())

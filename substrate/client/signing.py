@@ -2,13 +2,13 @@
 
 import secrets
 
-import httpx
+import httpx2
 from http_message_signatures import HTTPMessageSigner, MappingKeyResolver, algorithms
 
 from substrate.keys import SigningKey
 
 
-def sign(request: httpx.Request, key: SigningKey) -> None:
+def sign(request: httpx2.Request, key: SigningKey) -> None:
     resolver = MappingKeyResolver(public_keys={}, private_keys={key.principal: key.private})
     HTTPMessageSigner(signature_algorithm=algorithms.ED25519, key_resolver=resolver).sign(
         request,

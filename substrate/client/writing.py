@@ -8,6 +8,7 @@ from typing import Any
 from substrate.client.link import Link, Request
 from substrate.errors import Conflict, Invalid, NotFound, NotOpen, SubstrateError, Unavailable
 from substrate.model.writes import Write
+from substrate.operations import WRITE
 
 
 async def send(link: Link, writes: Sequence[Write]) -> Any:
@@ -19,7 +20,7 @@ async def send(link: Link, writes: Sequence[Write]) -> Any:
         for index, write in enumerate(writes)
     ]
     body = b",".join(write.__pydantic_serializer__.to_json(write, exclude_defaults=True) for write in keyed)
-    request = Request("POST", "/v1/observations", body=b"[%b]" % body)
+    request = Request(WRITE.method, WRITE.path, body=b"[%b]" % body)
     try:
         return await link.call(request)
     except SubstrateError as error:

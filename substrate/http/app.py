@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from substrate.access import syncing
 from substrate.access.callers import Guest
 from substrate.access.gate import Gate
-from substrate.access.guarded import GuardedStore
+from substrate.access.guarded import GuardedStore, check_reads_everything
 from substrate.access.options import Access
 from substrate.access.signatures import is_signed
 from substrate.errors import SubstrateError
@@ -25,12 +25,13 @@ from substrate.http import sites
 from substrate.http.inputs import header, read_body, read_json, replaying
 from substrate.http.metrics import Metrics
 from substrate.http.replies import MethodNotAllowed, Reply, UnknownRoute, problem
-from substrate.http.route import Call, Route
-from substrate.http.routes import ROUTES, accept_replicas, write
+from substrate.http.route import Call, Open, Route
+from substrate.http.routes import ROUTES
 from substrate.http.sse import EVENT_STREAM, EventStream
 from substrate.http.waits import Waits
 from substrate.local import LocalStore
 from substrate.model import replicas
+from substrate.operations import Needs
 from substrate.store import Store
 
 GUEST_REQUEST_BYTES = 2**20
@@ -72,7 +73,7 @@ class Api:
             return await self._gate.by_signature(scope, signed_body)
         address = scope["client"][0] if scope.get("client") else ""
         if (authorization := header(scope, b"authorization")) is not None:
-            return await self._gate.by_header(authorization, address, writing=route.handler is write)
+            return await self._gate.by_header(authorization, address, writing=route.access is Needs.WRITE)
         if "token" in route.query.model_fields and (token := QueryParams(scope["query_string"]).get("token")):
             return await self._gate.by_query(token)
         return await self._gate.as_guest(address)
@@ -109,12 +110,14 @@ class Api:
         store = self._store if route.public else await self.authenticate(route, scope, signed_body)
         query = route.query.parse(scope["query_string"])
         query.pop("token", None)
+        if route.access is Open.TO_READERS_OF_ALL:
+            await check_reads_everything(store)
         body = None
         if route.body is not None:
             most_bytes = self._store.limits.request_bytes
             if route.public or (isinstance(store, GuardedStore) and isinstance(store.caller, Guest)):
                 most_bytes = min(most_bytes, GUEST_REQUEST_BYTES)
-            elif route.handler is accept_replicas and (
+            elif route.access is Needs.SYNC_IN and (
                 not isinstance(store, GuardedStore) or syncing.is_peer(store.caller)
             ):
                 most_bytes = replicas.request_bytes(self._store.limits)

@@ -1,22 +1,22 @@
 """What a request may hold. A query or body with anything else is refused by name, before the store sees it."""
 
+from collections.abc import Collection
+from dataclasses import fields
 from functools import cache
-from typing import Annotated, Any, get_origin
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import ConfigDict, create_model
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope
 
-from substrate.errors import Invalid, SubstrateError, TooLarge, Unreadable
+from substrate.errors import Invalid, TooLarge, Unreadable
 from substrate.model import jsontext
 from substrate.model.inputs import Input
-from substrate.model.limits import DEFAULT_PAGE, MAX_PAGE, MAX_POSITION, MAX_WAIT_SECONDS
 
 _MAX_QUERY_KEYS = 1000
 
-Position = Annotated[int, Field(ge=0, le=MAX_POSITION)]
-Limit = Annotated[int, Field(ge=1, le=MAX_PAGE, description="The most items to return.")]
+Model = TypeVar("Model", bound=Input)
 
 
 class Query(Input):
@@ -37,7 +37,7 @@ class Query(Input):
             ) from None
         if pairs and not cls.model_fields:
             raise Invalid(f"Unknown key {pairs[0][0]!r:.80}. This route takes no query.")
-        lists = {field.alias for field in cls.model_fields.values() if get_origin(field.annotation) is list}
+        lists = _repeatable_keys(cls)
         given: dict[str, Any] = {}
         for key, value in pairs:
             if key in lists:
@@ -55,88 +55,15 @@ def _needs_keys(query: type[Query]) -> bool:
     return any(field.is_required() for field in query.model_fields.values())
 
 
-def _where(text: str) -> Any:
-    try:
-        where = jsontext.parse(text.encode())
-    except SubstrateError as error:
-        raise type(error)(f"where: {error}") from None
-    if not isinstance(where, dict):
-        raise Invalid('where must be a JSON object, such as {"status": "open"}.')
-    return where
+@cache
+def _repeatable_keys(query: type[Query]) -> set[str]:
+    return {key for key, member in query.model_json_schema()["properties"].items() if member.get("type") == "array"}
 
 
-class PageQuery(Query):
-    after: str | None = Field(None, description="The `next` of the page before.")
-    limit: Limit = DEFAULT_PAGE
-
-
-class SnapshotQuery(Query):
-    version: int | None = Field(None, ge=1, le=MAX_POSITION, description="As it was at this version.")
-    observation: str | None = Field(None, description="As it was just after this observation.")
-    at: str | None = Field(None, description="As it was at this time, in RFC 3339 with a zone.")
-
-
-class ListQuery(PageQuery):
-    type: str | None = None
-    prefix: str | None = Field(None, description="How the ids of `type` must begin.")
-    where: Annotated[dict[str, Any], BeforeValidator(_where)] | None = Field(
-        None, description='Field values, or operators such as `{"$gt": 3}` and `{"$in": []}`.'
-    )
-    order: str | None = Field(None, description="A field or `$updated`, with `-` before it to descend.")
-    conflicts: bool = Field(False, description="Only those in which a write lost to a concurrent one.")
-
-
-class HistoryQuery(Query):
-    after: Position = Field(0, description="Start after this version.")
-    limit: Limit = DEFAULT_PAGE
-
-
-class TimelineQuery(PageQuery):
-    types: list[str] = Field(default_factory=list, alias="type", description="Only these types. May be repeated.")
-    since: str | None = Field(None, description="From this time on, in RFC 3339 with a zone.")
-    until: str | None = Field(None, description="Before this time.")
-    descending: bool = Field(False, description="Newest first.")
-
-
-class SearchQuery(PageQuery):
-    q: str = Field(description="Plain text. A match has all of its words.")
-    type: str | None = None
-    semantic: bool = Field(False, description="Rank by meaning instead.")
-
-
-class ScopeQuery(Query):
-    types: list[str] = Field(default_factory=list, alias="type", description="Only these types. May be repeated.")
-    entity: str | None = Field(None, description="Only this entity.")
-    token: str | None = Field(None, description="A stream token, for a browser, which cannot set headers on a stream.")
-
-
-class EventsQuery(ScopeQuery):
-    after: Position = Field(0, description="Start after this position.")
-    limit: Limit = DEFAULT_PAGE
-    wait: float = Field(0, ge=0, le=MAX_WAIT_SECONDS, description="If there is no event yet, seconds to wait for one.")
-
-
-class StreamQuery(ScopeQuery):
-    after: Position | None = Field(None, description="Start after this position. `Last-Event-ID` wins. Default: now.")
-
-
-class ReplicationQuery(Query):
-    after: Position = Field(0, description="Start after this position.")
-    types: list[str] = Field(default_factory=list, alias="type", description="Only these types. May be repeated.")
-    skip_origin: str | None = Field(None, description="Leave out what this origin wrote.")
-    limit: Limit = DEFAULT_PAGE
-
-
-class NewPosition(Input):
-    """The position to save."""
-
-    position: Position
-
-
-class Seek(Input):
-    """The position after which delivery goes on."""
-
-    after: Position
+def model_of(arguments: Any, base: type[Model], in_path: Collection[str] = ()) -> type[Model]:
+    """The model that reads a query or a body, made from a dataclass of `model/arguments.py`."""
+    members: dict[str, Any] = {each.name: (each.type, each) for each in fields(arguments) if each.name not in in_path}
+    return create_model(arguments.__name__, __base__=base, __doc__=arguments.__doc__, **members)
 
 
 def header(scope: Scope, name: bytes) -> bytes | None:

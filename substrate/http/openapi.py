@@ -1,6 +1,5 @@
 """The OpenAPI 3.1 document, generated from the routes and their models, so that it cannot drift from them."""
 
-import re
 from collections.abc import Iterator, Sequence
 from http import HTTPStatus
 from importlib import metadata
@@ -11,8 +10,7 @@ from pydantic.json_schema import JsonSchemaMode
 
 from substrate.http.replies import JSON, PROBLEM
 from substrate.http.route import Route
-
-_PATH_PARAMETER = re.compile(r"\{(\w+)(?::\w+)?\}")
+from substrate.operations import PATH_PARAMETER
 
 
 class Problem(BaseModel):
@@ -37,9 +35,8 @@ def document(routes: Sequence[Route]) -> dict[str, Any]:
     schemas = {shape: schema for (shape, _), schema in found.items()}
     paths: dict[str, dict[str, Any]] = {}
     for route in routes:
-        paths.setdefault(_PATH_PARAMETER.sub(r"{\1}", route.path), {})[route.method.lower()] = _operation(
-            route, schemas
-        )
+        path = PATH_PARAMETER.sub(r"{\1}", route.path)
+        paths.setdefault(path, {})[route.method.lower()] = _operation(route, schemas)
     return {
         "openapi": "3.1.0",
         "info": {"title": "Substrate", "version": metadata.version("agent-state-substrate")},
@@ -55,8 +52,8 @@ def document(routes: Sequence[Route]) -> dict[str, Any]:
 def _operation(route: Route, schemas: dict[Any, Any]) -> dict[str, Any]:
     content = {"content": {route.media_type: {"schema": schemas[route.reply]}}} if route.reply else {}
     operation: dict[str, Any] = {
-        "operationId": route.handler.__name__,
-        "summary": route.handler.__doc__,
+        "operationId": route.id or route.handler.__name__,
+        "summary": route.summary or route.handler.__doc__,
         "parameters": list(_parameters(route)),
         "responses": {
             **{str(status): {"description": HTTPStatus(status).phrase, **content} for status in route.statuses},
@@ -74,7 +71,7 @@ def _operation(route: Route, schemas: dict[Any, Any]) -> dict[str, Any]:
 
 
 def _parameters(route: Route) -> Iterator[dict[str, Any]]:
-    for name in _PATH_PARAMETER.findall(route.path):
+    for name in PATH_PARAMETER.findall(route.path):
         yield {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
     for name, member in route.query.model_json_schema()["properties"].items():
         # A query has no null: a key is given or left out.

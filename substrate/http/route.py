@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 from starlette.types import Receive, Scope
@@ -10,6 +11,7 @@ from substrate.http.inputs import Query
 from substrate.http.metrics import Metrics
 from substrate.http.replies import JSON
 from substrate.http.waits import Waits
+from substrate.operations import Needs
 from substrate.store import Store
 
 
@@ -27,21 +29,32 @@ class Call:
     metrics: Metrics
 
 
+class Open(Enum):
+    """The access rule of a route that is not an operation of the store."""
+
+    TO_ANYONE = auto()  # no credential is read
+    TO_CALLERS = auto()  # the handler reaches data through `call.store` alone, which guards each operation
+    TO_READERS_OF_ALL = auto()  # it takes `read` on `*`
+
+
 @dataclass(frozen=True)
 class Route:
-    """The handler's name and docstring are the operation's id and summary.
-
-    It returns a value to send as JSON with the first of `statuses`, or else a `Reply` or an `EventStream`.
-    """
+    """The handler returns a value to send as JSON with the first of `statuses`, or a `Reply` or an `EventStream`."""
 
     method: str
     path: str
     handler: Callable[[Call], Awaitable[Any]]
+    access: Needs | Open
     reply: Any = None
     query: type[Query] = Query
     body: Any = None
     body_optional: bool = False
     statuses: tuple[int, ...] = (200,)
     media_type: str = JSON
-    public: bool = False
     json_rpc: bool = False  # a refusal may be a JSON-RPC error instead of a problem
+    id: str | None = None  # in OpenAPI; by default the handler's name
+    summary: str | None = None  # by default the handler's docstring
+
+    @property
+    def public(self) -> bool:
+        return self.access is Open.TO_ANYONE

@@ -8,7 +8,7 @@ from starlette.datastructures import QueryParams
 
 from substrate.http.inputs import Query
 from substrate.http.replies import Reply
-from substrate.http.route import Call, Route
+from substrate.http.route import Call, Open, Route
 from substrate.site import Endpoint, File, Request, Site
 
 log = logging.getLogger(__name__)
@@ -50,4 +50,5 @@ def _route(endpoint: Endpoint[Any], *, public: bool) -> Route:
         return Reply(result.content, 200, headers, result.media_type)
 
     body = object if endpoint.method == "POST" else None
-    return Route(endpoint.method, endpoint.path, handle, query=_AnyQuery, body=body, public=public)
+    access = Open.TO_ANYONE if public else Open.TO_CALLERS
+    return Route(endpoint.method, endpoint.path, handle, access, query=_AnyQuery, body=body)

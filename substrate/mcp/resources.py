@@ -46,7 +46,7 @@ async def read(store: Store, uri: str) -> str:
 
 
 class Watch:
-    """Some resources, and how far their changes have been told."""
+    """Some resources, and the position up to which the client has been notified of their changes."""
 
     def __init__(self, store: Store, uris: Collection[str], after: int) -> None:
         if len(uris) > MOST_WATCHED:

@@ -50,7 +50,7 @@ def build(caller: Caller, subscriptions: resources.Subscriptions | None = None) 
             return _result("internal_error: The server failed. A write may or may not have been saved.", failed=True)
 
     async def list_resources(ctx: Context, params: Any) -> types.ListResourcesResult:
-        return types.ListResourcesResult(resources=[])  # clients fetch every page of this, and a store has no end
+        return types.ListResourcesResult(resources=[])  # clients would fetch every page, which is the whole store
 
     async def list_templates(ctx: Context, params: Any) -> types.ListResourceTemplatesResult:
         return types.ListResourceTemplatesResult(resource_templates=resources.TEMPLATES)

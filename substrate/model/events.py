@@ -146,6 +146,10 @@ class Scope:
         unique = tuple(sorted({names.type_name(name) for name in types or ()}))
         return cls(unique, None if entity is None else names.entity_name(entity))
 
+    @classmethod
+    def of_type(cls, type: str | None) -> Self:
+        return cls() if type is None else cls((names.type_name(type),))
+
     def holds(self, event: Event) -> bool:
         """A link's event is in the scopes of both its ends."""
         data = event.data

@@ -25,6 +25,10 @@ class Input(BaseModel):
                 " ".join(cls._explain(fault["type"], fault["loc"], fault["msg"]) for fault in faults)
             ) from None
 
+    def members(self) -> dict[str, Any]:
+        """The values, by the keys under which they were given."""
+        return {field.alias or name: getattr(self, name) for name, field in type(self).model_fields.items()}
+
     @classmethod
     def _explain(cls, kind: str, location: tuple[int | str, ...], message: str) -> str:
         place = ".".join(map(str, location))[:80].encode(errors="backslashreplace").decode()

@@ -62,7 +62,7 @@ def assign(register: Register | None, write: Assignment, frontier: Mapping[str, 
 
 @dataclass(slots=True)
 class State:
-    """A snapshot, with what it takes to merge more into it. Never changed, though freezing it would slow each write."""
+    """A snapshot, with what it takes to merge more into it. Treat it as frozen: enforcing that slows each write."""
 
     version: int = 0
     updated_at: int = 0
@@ -116,7 +116,7 @@ def merge_all(state: State, observations: Iterable[tuple[Header, Change]]) -> St
         last = header
         version += 1 + (header.inherits.count if header.inherits else 0)
         updated_at, frontier[origin] = max(updated_at, header.recorded_at), max(frontier.get(origin, 0), seq)
-        if erased or op == "erase":  # it beats everything, earlier or later
+        if erased or op == "erase":  # an erase wins over every other write, earlier or later
             registers, latest, deletion, erased = {}, {}, None, True
             continue
         for name, present, value in assignments(header, change):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from substrate.errors import Invalid
-from substrate.model import grants, jsontext, schemas, times
+from substrate.model import grants, jsontext, names, schemas, times
 from substrate.model.inputs import Input
 from substrate.model.records import Record
 
@@ -91,6 +91,12 @@ class NewPolicy(Input):
         if self.json_schema is not None:
             schemas.check_schema(self.json_schema)
         return self
+
+
+class TypePolicy(NewPolicy):
+    """A policy with the type that it is for. Over HTTP the type is in the path, so it is left out of the JSON."""
+
+    type: Annotated[str, BeforeValidator(names.type_name)] = Field(exclude=True)
 
 
 class Policy(Record):

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from substrate.errors import Invalid
@@ -63,13 +63,7 @@ class Query:
 
     @classmethod
     def of(
-        cls,
-        type: str | None,
-        where: Mapping[str, Any] | None,
-        order: str | None,
-        prefix: str | None,
-        after: str | None,
-        conflicts: bool = False,
+        cls, type: str | None, where: Mapping[str, Any] | None, order: str | None, prefix: str | None, conflicts: bool
     ) -> Self:
         if not isinstance(conflicts, bool):
             raise Invalid(f"conflicts is {conflicts!r:.40}. Give True or False.")
@@ -80,8 +74,11 @@ class Query:
         field = None if order is None else names.label(order, "order").removeprefix("-")
         if field == "":
             raise Invalid(f"order names no field. Give one, such as -priority, or {UPDATED}.")
-        key = None if after is None else _read_cursor(after, field)
-        return cls(type, start, _conditions(where), field, field != order, key, conflicts)
+        return cls(type, start, _conditions(where), field, field != order, None, conflicts)
+
+    def continued(self, cursor: str | None) -> Self:
+        """This query from the `next` of an earlier page on."""
+        return self if cursor is None else replace(self, after=_read_cursor(cursor, self.order))
 
     def matches(self, fields: Mapping[str, Any]) -> bool:
         return all(_OPERATORS[each.operator](fields.get(each.field), each.operand) for each in self.conditions)

@@ -5,8 +5,6 @@ saved for all of them together, a few times a second; after a crash, what was no
 processes that share a database, one delivers and the others stand by. One that loses the lock stops at once.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import time
@@ -14,13 +12,13 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING
 
 from substrate import registry
 from substrate.access.addresses import AddressGuard
 from substrate.access.callers import Member
-from substrate.access.guarded import GuardedStore, Shared, guarded
+from substrate.access.guarded import GuardedStore, Shared
 from substrate.errors import SubstrateError, Unauthorized
+from substrate.local import LocalStore
 from substrate.model.events import Event
 from substrate.model.limits import DEFAULT_PAGE
 from substrate.model.principals import OPERATOR
@@ -28,9 +26,6 @@ from substrate.storage.database import Lock, Sql
 from substrate.storage.tables import subscriptions
 from substrate.storage.tables.subscriptions import Attempt, Target
 from substrate.webhooks.sending import Sender, batches
-
-if TYPE_CHECKING:
-    from substrate.local import LocalStore
 
 TICK_SECONDS = 0.1  # how often progress is saved, and changed subscriptions are looked for
 OUTAGE_SECONDS = 1.0
@@ -89,7 +84,7 @@ class _Deliverer:
                 lane.stop(now=True)
             elif epochs[id] != lane.target.epoch:
                 lane.stop()
-            # A successor counts on from what is saved, so it has to wait for that.
+            # A new lane starts from the saved progress, so the old one is kept until its progress is saved.
             if lane.task.done() and lane.progress == lane.saved:
                 del self._lanes[id]
         for id in epochs.keys() - self._lanes.keys():
@@ -120,13 +115,13 @@ class _Deliverer:
                 await asyncio.wait([lane.task for lane in self._lanes.values()], timeout=STOP_SECONDS)
         if lock.held:
             await _survive(self._save())
-        else:  # a successor may be further on already
+        else:  # the node that took over may have saved later progress, which must not be overwritten
             logger.warning("This node has lost the lock for webhooks, and stands by.")
         self._lanes.clear()
 
 
 class _Lane:
-    """Sends one subscription's events, until it is sought, removed or stopped."""
+    """Sends one subscription's events, until its cursor is moved, it is removed or the server stops."""
 
     def __init__(self, shared: Shared, target: Target, lock: Lock) -> None:
         self._shared, self._store, self.target, self._lock = shared, shared.store, target, lock
@@ -165,7 +160,7 @@ class _Lane:
             return None
         if not (principal := await self._store.engine.read(partial(registry.principal, id=self.target.owner))):
             raise Unauthorized("There is no such principal.")
-        return guarded(self._shared, Member(principal))
+        return GuardedStore(self._shared, Member(principal))
 
     async def _send_page(self, sender: Sender, owner: GuardedStore | None) -> None:
         target = self.target
@@ -176,11 +171,11 @@ class _Lane:
             limit=max(DEFAULT_PAGE, target.max_batch),
             wait=_WAIT_SECONDS,
         )
-        # Asked after the page is read, so that nothing written after an unsubscribe or a seek goes out unaware of it.
+        # An unsubscribe or a seek changes the epoch. Checking it after the read keeps later events from being sent.
         if page.items and await self._store.engine.read(partial(subscriptions.epoch, id=target.id)) != target.epoch:
             self._stopped = True
         for batch in batches(page.items, self.progress.previous, target.max_batch):
-            # A slow receiver makes a page last, and its owner may leave a thread meanwhile.
+            # With a slow receiver the page is old by now, and the owner may have been removed from a thread since.
             unseen = owner and not await owner.still_sees(batch)
             self._stopped |= not self._lock.held
             if unseen or self._stopped:

@@ -8,12 +8,15 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from substrate import Forbidden, Store
+from substrate import Forbidden
 from substrate.access import callers
 from substrate.access.addresses import AddressGuard
-from substrate.access.guarded import GuardedStore, _refusing_the_rest
+from substrate.access.guarded import GuardedStore
 from substrate.access.options import Access
+from substrate.http.route import Route
 from substrate.http.routes import ROUTES
+from substrate.model.arguments import NoArguments
+from substrate.operations import Needs, Operation
 from tests.access.cast import bearer, cast_for
 from tests.support.receivers import Receiver
 
@@ -128,15 +131,15 @@ async def test_each_route_serves_just_its_callers_and_tells_outsiders_nothing(da
         assert told == INSIDERS
 
 
-async def test_a_store_method_that_nobody_thought_about_is_refused(cast):
-    class Wider(Store):
-        async def dump(self): ...
+def test_neither_an_operation_nor_a_route_can_be_declared_without_an_access_rule():
+    with pytest.raises(TypeError, match="needs"):
+        Operation("dump", "GET /v1/dump", NoArguments, str)
+    with pytest.raises(TypeError, match="access"):
+        Route("GET", "/v1/dump", print)
 
-        dump.__isabstractmethod__ = True
 
-    @_refusing_the_rest
-    class Guarded(GuardedStore, Wider): ...
-
+async def test_a_new_operation_is_guarded_by_its_row_alone(cast):
+    dump = Operation("dump", "GET /v1/dump", NoArguments, str, Needs.OPERATOR)
     principal = await cast.operator.create_principal("ana", read=["*"], write=["*"], admin=True)
     with pytest.raises(Forbidden, match="dump"):
-        await Guarded(cast.server.api._gate._shared, callers.Member(principal)).dump()
+        await GuardedStore(cast.server.api._gate._shared, callers.Member(principal))._perform(dump, NoArguments())

@@ -82,6 +82,15 @@ async def test_following_resumes_after_silence_and_after_half_a_frame(server, pr
     assert proxy.connections >= 3
 
 
+async def test_following_keeps_unicode_line_breaks_and_gives_up_on_a_frame_past_the_bound(client, monkeypatch):
+    await client.observe("a/1", {"text": "one\u2028two\x85three\r\n" * 100})
+    async with aclosing(client.follow(after=0)) as events:
+        assert (await anext(events)).fields == (await client.get("a/1")).fields
+    monkeypatch.setattr(sse, "MAX_FRAME_BYTES", 1000)
+    with pytest.raises(Unavailable, match="never ends"):
+        await anext(client.follow(after=0))
+
+
 async def test_following_from_now_misses_nothing_written_while_the_server_was_down(database, local):
     port = free_port()
     await local.observe("a/before")

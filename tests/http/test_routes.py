@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import json
 import re
 from pathlib import Path
@@ -8,8 +9,9 @@ import httpx
 import pytest
 
 from substrate import Store, StoreLimits
-from substrate.http import routes
 from substrate.http.routes import ROUTES
+from substrate.local import IMPLEMENTATIONS
+from substrate.operations import OPERATIONS
 from tests.support.serving import serving
 
 
@@ -65,9 +67,17 @@ async def test_every_route_refuses_an_unknown_query_key_by_name(http):
         assert "colour" in refused(response, 422, "invalid")
 
 
-def test_every_method_of_the_store_has_a_route():
-    called = set(re.findall(r"call\.store\.(\w+)\(", Path(routes.__file__).read_text()))
-    assert Store.__abstractmethods__ - called == {"_open", "_close"}
+def test_every_operation_has_a_method_an_implementation_and_a_route():
+    assert set(IMPLEMENTATIONS) == set(OPERATIONS)
+    routes = {f"{route.method} {route.path}": route for route in ROUTES}
+    assert len(routes) == len(ROUTES)
+    for operation in OPERATIONS:
+        route = routes[operation.route]
+        assert route.access is operation.needs
+        if operation.name != "write_all":
+            body = route.body.model_fields.items() if route.body else ()
+            sent = {*operation.path_names, *route.query.model_fields, *(field.alias or name for name, field in body)}
+            assert sent - {"token"} == set(inspect.signature(getattr(Store, operation.name)).parameters) - {"self"}
 
 
 async def test_unknown_paths_and_methods_are_problems(http):

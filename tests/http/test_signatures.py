@@ -8,6 +8,7 @@ import time
 from contextlib import closing
 
 import httpx
+import httpx2
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -191,16 +192,16 @@ async def test_nonces_are_kept_only_while_they_could_be_replayed(server):
 
 
 async def test_a_write_whose_reply_was_lost_is_signed_again_and_saved_once(fixer, database, monkeypatch):
-    real, sent = httpx.AsyncClient.send, []
+    real, sent = httpx2.AsyncClient.send, []
 
     async def lose_first_reply(self, request, **options):
         reply = await real(self, request, **options)
         sent.append((request.headers["signature"], reply.status_code))
         if len(sent) == 1:
-            raise httpx.ReadError("lost")
+            raise httpx2.ReadError("lost")
         return reply
 
-    monkeypatch.setattr(httpx.AsyncClient, "send", lose_first_reply)
+    monkeypatch.setattr(httpx2.AsyncClient, "send", lose_first_reply)
     assert (await fixer.observe("bug/1")).version == 1
     assert [status for _, status in sent] == [201, 200]
     assert len({signature for signature, _ in sent}) == 2

@@ -1,0 +1,67 @@
+"""An operation and its arguments as an HTTP request. `http/inputs.py` reads what is written here."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote
+
+from substrate.client.link import Request
+from substrate.errors import NotFound
+from substrate.model import jsontext
+from substrate.model.arguments import SubscriptionId
+from substrate.model.inputs import Input
+from substrate.model.subscriptions import NewSubscription
+from substrate.operations import Operation
+
+
+def build(operation: Operation[Any, Any], arguments: Any) -> Request:
+    _check_sendable(arguments)
+    path = operation.path
+    for name, placeholder in operation.path_names.items():
+        path = path.replace(placeholder, _in_path(name, getattr(arguments, name)))
+    request = Request(operation.method, path, resend=not operation.if_unanswered)
+    if isinstance(arguments, Input):
+        request.body = jsontext.encode(arguments)
+    else:
+        rest = {name: value for name, value in members(arguments).items() if name not in operation.path_names}
+        if operation.takes_body:
+            request.body = jsontext.encode(rest)
+        else:
+            request.query = query(rest)
+    if operation.heavy:
+        request.reply_seconds = None
+        request.quick = False
+    return request
+
+
+def members(arguments: Any) -> dict[str, Any]:
+    return {field.name: getattr(arguments, field.name) for field in fields(arguments)}
+
+
+def query(given: Mapping[str, Any]) -> dict[str, Any]:
+    """What is not set is left out, so a server that predates a parameter still serves those who do not use it."""
+    return {
+        "type" if name == "types" else name: _in_query(value)
+        for name, value in given.items()
+        if value is not None and value is not False and value != ()
+    }
+
+
+def _in_query(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return jsontext.encode(dict(value)).decode() if isinstance(value, Mapping) else value
+
+
+def _in_path(name: str, text: str) -> str:
+    if name == "entity":
+        return quote(text)
+    return quote(text, safe="").replace(".", "%2E")  # or else . and .. would be read as steps in the path
+
+
+def _check_sendable(arguments: Any) -> None:
+    if isinstance(arguments, SubscriptionId) and "/" in arguments.id:  # it would name another route
+        raise NotFound(f"There is no subscription {arguments.id!r:.80}. List the subscriptions to see their ids.")
+    if isinstance(arguments, NewSubscription):  # its scope is not checked yet, and may hold a lone surrogate
+        jsontext.check(dict(arguments), "subscription", 2)
