@@ -9,7 +9,7 @@ from substrate.model.header import Change, Header, observation_hash, read_change
 from substrate.model.limits import EVENT_FIELDS_BYTES
 from substrate.model.merge import State, assignments
 from substrate.model.names import type_of
-from substrate.model.records import Observation, Receipt, Tier, Writer, trusted
+from substrate.model.records import Observation, Receipt, Tier, Writer
 
 _EVENT_TYPES = {
     "observe": "updated",
@@ -83,18 +83,15 @@ def _names(changed: list[Any]) -> list[str]:
 
 
 def receipt(entry: Entry, header: Header, *, replayed: bool) -> Receipt:
-    return trusted(
-        Receipt,
-        {
-            "id": header.id,
-            "entity": entry.entity,
-            "position": entry.position,
-            "version": entry.version,
-            "changed": _names(jsontext.decode(entry.changed)),
-            "shadowed": header.shadowed,
-            "replayed": replayed,
-            "guest_token": None,
-        },
+    return Receipt(
+        id=header.id,
+        entity=entry.entity,
+        position=entry.position,
+        version=entry.version,
+        changed=_names(jsontext.decode(entry.changed)),
+        shadowed=header.shadowed,
+        replayed=replayed,
+        guest_token=None,
     )
 
 
@@ -106,32 +103,29 @@ def written_fields(change: Change) -> dict[str, Any]:
 def observation(entry: Entry) -> Observation:
     header, change = read_header(entry.header), read_change(entry.change)
     inherits, recorded_at = header.inherits, times.from_ms(entry.recorded_at)
-    return trusted(
-        Observation,
-        {
-            "id": header.id,
-            "entity": entry.entity,
-            "position": entry.position,
-            "version": entry.version,
-            "origin": header.origin,
-            "op": header.op,
-            "kind": header.kind,
-            "fields": written_fields(change),
-            "unset": change.get("unset", []),
-            "body": jsontext.decode(entry.body) if entry.body else None,
-            "changed": _names(jsontext.decode(entry.changed)),
-            "shadowed": header.shadowed,
-            "source": {"entity": inherits.entity, "version": inherits.count} if inherits else None,
-            "link": change.get("link"),
-            "erased": entry.change is None,
-            "stated_name": change.get("stated_name"),
-            "writer": _writer(entry, header),
-            "recorded_at": recorded_at,
-            "observed_at": recorded_at if header.observed_at is None else times.from_ms(entry.observed_at),
-            "caused_by": header.caused_by,
-            "frontier": header.frontier,
-            "hash": observation_hash(entry.header).hex(),
-        },
+    return Observation(
+        id=header.id,
+        entity=entry.entity,
+        position=entry.position,
+        version=entry.version,
+        origin=header.origin,
+        op=header.op,
+        kind=header.kind,
+        fields=written_fields(change),
+        unset=change.get("unset", []),
+        body=jsontext.decode(entry.body) if entry.body else None,
+        changed=_names(jsontext.decode(entry.changed)),
+        shadowed=header.shadowed,
+        source={"entity": inherits.entity, "version": inherits.count} if inherits else None,
+        link=change.get("link"),
+        erased=entry.change is None,
+        stated_name=change.get("stated_name"),
+        writer=_writer(entry, header),
+        recorded_at=recorded_at,
+        observed_at=recorded_at if header.observed_at is None else times.from_ms(entry.observed_at),
+        caused_by=header.caused_by,
+        frontier=header.frontier,
+        hash=observation_hash(entry.header).hex(),
     )
 
 
@@ -148,35 +142,29 @@ def event(entry: Entry) -> Event:
     most = len(entry.change or b"") + len(entry.changed)
     truncated = most > EVENT_FIELDS_BYTES and len(jsontext.encode(fields)) > EVENT_FIELDS_BYTES
     happened = "created" if entry.version == 1 and header.op == "observe" else _EVENT_TYPES[header.op]
-    return trusted(
-        Event,
-        {
-            "specversion": "1.0",
-            "id": header.id,
-            "source": f"urn:substrate:{header.origin}",
-            "type": f"substrate.entity.{happened}",
-            "subject": entry.entity,
-            "time": times.from_ms(entry.recorded_at),
-            "data": trusted(
-                EventData,
-                {
-                    "position": entry.position,
-                    "entity": entry.entity,
-                    "entity_type": entry.type,
-                    "entity_id": entry.entity.partition("/")[2],
-                    "version": entry.version,
-                    "op": header.op,
-                    "kind": header.kind,
-                    "changed": _names(changed),
-                    "fields": None if truncated else fields,
-                    "truncated": truncated,
-                    "link": change.get("link"),
-                    "writer": _writer(entry, header),
-                    "caused_by": header.caused_by,
-                },
-            ),
-            "previousposition": None,
-        },
+    return Event(
+        specversion="1.0",
+        id=header.id,
+        source=f"urn:substrate:{header.origin}",
+        type=f"substrate.entity.{happened}",
+        subject=entry.entity,
+        time=times.from_ms(entry.recorded_at),
+        data=EventData(
+            position=entry.position,
+            entity=entry.entity,
+            entity_type=entry.type,
+            entity_id=entry.entity.partition("/")[2],
+            version=entry.version,
+            op=header.op,
+            kind=header.kind,
+            changed=_names(changed),
+            fields=None if truncated else fields,
+            truncated=truncated,
+            link=change.get("link"),
+            writer=_writer(entry, header),
+            caused_by=header.caused_by,
+        ),
+        previousposition=None,
     )
 
 

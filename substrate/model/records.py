@@ -1,6 +1,5 @@
 """What the store gives back: plain frozen values, the same on every kind of connection."""
 
-from functools import cache
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -8,27 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from substrate.model.times import Time
 
 Item = TypeVar("Item")
-Model = TypeVar("Model", bound=BaseModel)
-_set = object.__setattr__
 Tier = Literal["local", "signed", "token", "guest"]
-
-
-def trusted(model: type[Model], members: dict[str, Any]) -> Model:
-    """A model made from values that the store itself produced, several times faster than validating them.
-
-    Give every member, in the order of their declaration.
-    """
-    made = object.__new__(model)
-    _set(made, "__dict__", members)
-    _set(made, "__pydantic_fields_set__", _member_names(model))
-    _set(made, "__pydantic_extra__", None)
-    _set(made, "__pydantic_private__", None)
-    return made
-
-
-@cache
-def _member_names(model: type[BaseModel]) -> set[str]:
-    return set(model.model_fields)  # shared, since the models are frozen
 
 
 class Record(BaseModel):
@@ -143,8 +122,7 @@ class Page(Record, Generic[Item]):
 
 
 def page_of(items: list[Item], next: Any) -> Page[Item]:
-    """A page of the store's own records, which need no validating."""
-    return trusted(Page, {"items": items, "next": next})
+    return Page(items=items, next=next)
 
 
 class Info(Record):

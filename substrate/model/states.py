@@ -4,7 +4,7 @@ from typing import Any
 
 from substrate.model import jsontext, times
 from substrate.model.merge import Assignment, Register, State
-from substrate.model.records import LostWrite, Snapshot, trusted
+from substrate.model.records import LostWrite, Snapshot
 
 DELETED = "$deleted"  # the name under which a conflict over the deleted flag is shown
 _CONFLICTED = "conflicted"
@@ -48,18 +48,15 @@ def unpack_register(packed: bytes) -> Register:
 
 def snapshot(entity: str, state: State) -> Snapshot:
     registers = state.registers
-    return trusted(
-        Snapshot,
-        {
-            "entity": entity,
-            "version": state.version,
-            "fields": state.fields,
-            "provenance": {name: registers[name].winner.observation for name in state.fields},
-            "pinned": sorted(filter(state.is_pinned, registers)),
-            "conflicts": _conflicts(state),
-            "deleted": state.deleted,
-            "updated_at": times.from_ms(state.updated_at),
-        },
+    return Snapshot(
+        entity=entity,
+        version=state.version,
+        fields=state.fields,
+        provenance={name: registers[name].winner.observation for name in state.fields},
+        pinned=sorted(filter(state.is_pinned, registers)),
+        conflicts=_conflicts(state),
+        deleted=state.deleted,
+        updated_at=times.from_ms(state.updated_at),
     )
 
 

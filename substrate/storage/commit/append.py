@@ -29,7 +29,7 @@ from substrate.model.header import (
 )
 from substrate.model.limits import StoreLimits
 from substrate.model.merge import State, merge
-from substrate.model.records import Receipt, Writer, trusted
+from substrate.model.records import Receipt, Writer
 from substrate.model.replicas import Arrival
 from substrate.model.writes import ForkSource, Write, locate
 from substrate.storage.commit import arrivals
@@ -218,26 +218,23 @@ class Batch:
         inherits: Inherited | None,
     ) -> Header:
         origin = self._origin.origin
-        return trusted(
-            Header,
-            {
-                "v": 1,
-                "origin": origin,
-                "seq": self._next_position,
-                "entity": write.entity,
-                "op": write.op,
-                "writer": writer.id,
-                "tier": writer.tier,
-                "recorded_at": self.now_ms,
-                "digest": payload.digest(),
-                "kind": write.kind,
-                "observed_at": None if write.observed_at is None else times.to_ms(write.observed_at),
-                "caused_by": write.caused_by,
-                "previous": before.frontier.get(origin, 0),
-                "frontier": {other: seq for other, seq in before.frontier.items() if other != origin},
-                "shadowed": shadowed,
-                "inherits": inherits,
-            },
+        return Header(
+            v=1,
+            origin=origin,
+            seq=self._next_position,
+            entity=write.entity,
+            op=write.op,
+            writer=writer.id,
+            tier=writer.tier,
+            recorded_at=self.now_ms,
+            digest=payload.digest(),
+            kind=write.kind,
+            observed_at=None if write.observed_at is None else times.to_ms(write.observed_at),
+            caused_by=write.caused_by,
+            previous=before.frontier.get(origin, 0),
+            frontier={other: seq for other, seq in before.frontier.items() if other != origin},
+            shadowed=shadowed,
+            inherits=inherits,
         )
 
     def _stage(self, staged: _Staged, header: Header) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from substrate.model import entries, jsontext
 from substrate.model.limits import MAX_PAGE, PAGE_BYTES
-from substrate.model.records import Content, Observation, Page, page_of
+from substrate.model.records import Content, Observation, Page
 from substrate.storage.database import Sql
 from substrate.storage.tables import history, log
 
@@ -50,7 +50,7 @@ def page(sql: Sql, read: Reader[T], entity: str, after: int, limit: int) -> Page
         found, room = read(sql, Stretch(place.entity, place.version, end, after + 1 - place.version, blank), room)
         items += found
         after += len(found)
-    return page_of(items, after if items and after < state.version else None)
+    return Page(items=items, next=after if items and after < state.version else None)
 
 
 def whole(sql: Sql, stretch: Stretch, room: int) -> tuple[list[Observation], int]:
