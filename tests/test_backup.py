@@ -167,8 +167,12 @@ async def test_a_bad_backup_restores_nothing(fresh, tmp_path, postgres, monkeypa
 
 
 def add_format(monkeypatch, *statements):
-    for schema in (sqlite_schema, postgres_schema):
-        monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, list(statements)])
+    def on_sqlite(db):
+        for statement in statements:
+            db.execute(statement)
+
+    monkeypatch.setattr(sqlite_schema, "MIGRATIONS", [*sqlite_schema.MIGRATIONS, on_sqlite])
+    monkeypatch.setattr(postgres_schema, "MIGRATIONS", [*postgres_schema.MIGRATIONS, list(statements)])
 
 
 @pytest.mark.parametrize("kind", ["file", "postgres"])

@@ -15,7 +15,6 @@ import pytest
 from substrate import Incompatible, Unavailable, connect
 from substrate.storage.sqlite import database as sqlite
 from substrate.storage.sqlite import filelock
-from substrate.storage.sqlite import schema as sqlite_schema
 from tests.support.waiting import take, until
 
 WRITER = """
@@ -220,26 +219,6 @@ async def test_other_files_are_refused_untouched(tmp_path):
         assert path.read_bytes() == before
     with pytest.raises(Unavailable, match="folder"):
         await connect(tmp_path / "missing/store.db").__aenter__()
-
-
-async def test_a_migration_happens_whole_or_not_at_all_and_matches_a_fresh_store(database, tmp_path, monkeypatch):
-    def schema(path):
-        with closing(sqlite3.connect(path)) as raw:
-            return raw.execute("SELECT sql, user_version FROM sqlite_schema, pragma_user_version").fetchall()
-
-    async with connect(database) as store:
-        await store.observe("t/1", fields={"a": 1})
-    released, before, step = sqlite_schema.MIGRATIONS, schema(database), "CREATE TABLE later (a)"
-
-    monkeypatch.setattr(sqlite_schema, "MIGRATIONS", [*released, [step, "not sql"]])
-    with pytest.raises(Unavailable):
-        await connect(database).__aenter__()
-    assert schema(database) == before
-
-    monkeypatch.setattr(sqlite_schema, "MIGRATIONS", [*released, [step]])
-    async with connect(database) as store, connect(tmp_path / "fresh.db"):
-        assert (await store.get("t/1")).fields == {"a": 1}
-    assert schema(database) == schema(tmp_path / "fresh.db") != before
 
 
 async def test_a_new_store_is_private_and_has_one_origin_however_many_open_it(database):

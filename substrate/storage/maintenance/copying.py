@@ -9,11 +9,10 @@ import sqlite3
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from hashlib import sha256
-from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from substrate.errors import Conflict, Unavailable
 from substrate.model.limits import MAX_PAGE, PAGE_BYTES, StoreLimits
@@ -22,32 +21,17 @@ from substrate.storage.database import Row, Sql, WouldWait, marks
 from substrate.storage.engine import Engine
 from substrate.storage.maintenance import verification
 from substrate.storage.sqlite import schema as sqlite_schema
+from substrate.storage.sqlite.schema import Table
 
 _REBUILT = "search_"  # each database has its own kind of text index, and the next search derives it again
 _SUMS = 2**256
 
 
-class Table(NamedTuple):
-    name: str
-    columns: list[str]
-    keys: list[str]
-    sized: list[str]
-
-
 def tables(version: int | None = None) -> list[Table]:
-    """Those of a format, by default the current one."""
-    found = []
-    with closing(sqlite3.connect(":memory:")) as model:
-        for statement in chain.from_iterable(sqlite_schema.MIGRATIONS[:version]):
-            model.execute(statement)
-        for (name,) in model.execute("SELECT name FROM sqlite_schema WHERE type = 'table'").fetchall():
-            if not name.startswith((_REBUILT, "sqlite_")):
-                about = model.execute("SELECT name, type, pk FROM pragma_table_info(?)", (name,)).fetchall()
-                keys = [column for column, _, place in sorted(about, key=lambda each: each[2]) if place]
-                assert keys, f"{name} needs a primary key to be copied by"
-                sized = [column for column, type, _ in about if type in ("BLOB", "TEXT")]
-                found.append(Table(name, [column for column, _, _ in about], keys, sized))
-    return found
+    """The tables that a copy holds, in a format that is by default the current one."""
+    copied = [table for table in sqlite_schema.tables(version) if not table.name.startswith(_REBUILT)]
+    assert all(table.keys != ["rowid"] for table in copied), "A table needs a primary key to be copied by."
+    return copied
 
 
 def copy(source: Sql, target: Sql) -> str:

@@ -10,7 +10,7 @@ from substrate.errors import Conflict, NotFound, SubstrateError, Unavailable
 from substrate.model.records import Record
 from substrate.storage.database import Database, Sql
 from substrate.storage.maintenance import copying
-from substrate.storage.sqlite import schema as sqlite_schema
+from substrate.storage.sqlite import seal
 from substrate.storage.sqlite.database import SqliteDatabase
 from substrate.storage.tables import log, origins
 
@@ -46,15 +46,14 @@ def move(source: SqliteDatabase, target: Database, to: str) -> Moved:
                 to=to, origin=origins.every(old)[-1].origin, position=log.last_position(old), observations=count
             )
             if not resuming:
-                old.run("CREATE TABLE moved (address TEXT NOT NULL, finished INTEGER NOT NULL) STRICT")
-                old.run("INSERT INTO moved VALUES (?, 0)", to)
+                seal.add(old, to)
             sealed = True
     except SubstrateError as error:
         if not sealed:
             raise
         _settle(source, target, error)
     with suppress(Unavailable), source.write(sealed_too=True) as old:  # the move has happened either way
-        old.run("UPDATE moved SET finished = 1")
+        seal.finish(old)
     return moved
 
 
@@ -62,10 +61,10 @@ def _check_movable(old: Sql, to: str) -> bool:
     """Whether this finishes a move that was cut short."""
     if not origins.every(old):
         raise NotFound("This file holds no store, so there is nothing to move. Name one with --store.")
-    seal = sqlite_schema.seal(old)
-    if seal and seal != (to, 0):
-        raise Conflict(sqlite_schema.where_it_went("This store", *seal))
-    return seal is not None
+    moved = seal.find(old)
+    if moved and moved != (to, 0):
+        raise Conflict(seal.where_it_went("This store", *moved))
+    return moved is not None
 
 
 def _arrived(old: Sql, new: Sql) -> bool:
@@ -79,7 +78,7 @@ def _settle(source: SqliteDatabase, target: Database, error: SubstrateError) -> 
         with target.write() as new, source.write(sealed_too=True) as old:
             if _arrived(old, new):
                 return
-            old.run("DROP TABLE IF EXISTS moved")
+            seal.remove(old)
     except Unavailable:
         raise Unavailable(
             f"The move was cut short at its last step, so the file takes no writes for now. Run the same command "

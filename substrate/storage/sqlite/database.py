@@ -15,8 +15,7 @@ from typing import Any
 
 from substrate.errors import Unavailable
 from substrate.storage.database import Corrupt, Lock, Row, Sql, WouldWait, insert_statements, lock_held
-from substrate.storage.sqlite import filelock
-from substrate.storage.sqlite import schema as sqlite_schema
+from substrate.storage.sqlite import filelock, schema, seal
 from substrate.storage.sqlite.text_index import SqliteTexts
 
 LOCK_SECONDS = 60.0
@@ -85,7 +84,7 @@ class SqliteDatabase:
         self._wal_path, self._wal_limit = f"{self._path}-wal", _WAL_LIMIT_BYTES
         self._patience = LOCK_SECONDS
         with self._failing_as("cannot be opened", "Check that its folder exists and that you may write there."):
-            current = self._peek_format() == len(sqlite_schema.MIGRATIONS)
+            current = self._peek_format() == len(schema.MIGRATIONS)
             self._lock = filelock.FileLock(f"{self._path}-lock")
             try:
                 self._writer = self._connect() if current else self._set_up()
@@ -170,10 +169,10 @@ class SqliteDatabase:
             return 0
         with closing(sqlite3.connect(f"{Path(self._path).as_uri()}?mode=ro", uri=True, timeout=LOCK_SECONDS)) as peek:
             try:
-                return sqlite_schema.stored_format(peek, self._path)
+                return schema.stored_format(peek, self._path)
             except sqlite3.DatabaseError as error:
                 if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
-                    raise sqlite_schema.not_a_store(self._path) from None
+                    raise schema.not_a_store(self._path) from None
                 return 0  # it needs recovery, and is checked again under the lock
 
     def _set_up(self) -> sqlite3.Connection:
@@ -182,11 +181,11 @@ class SqliteDatabase:
                 os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
             connection = self._connect()
             try:
-                sqlite_schema.stored_format(connection, self._path)
+                schema.stored_format(connection, self._path)
                 connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
                 connection.execute("PRAGMA journal_mode = WAL")
                 connection.execute("BEGIN IMMEDIATE")
-                sqlite_schema.migrate(connection, self._path)
+                schema.migrate(connection, self._path)
                 connection.commit()
             except BaseException:
                 connection.close()
@@ -244,9 +243,9 @@ class SqliteDatabase:
         """Another process may have migrated or moved the store since it was opened."""
         sql = Transaction(self._writer)
         [(version,)] = sql.all("PRAGMA user_version")
-        sqlite_schema.refuse_newer(version, self._path)
-        if not sealed_too and (seal := sqlite_schema.seal(sql)):
-            raise Unavailable(f"Nothing was written. {sqlite_schema.where_it_went(f'The store {self._path}', *seal)}")
+        schema.refuse_newer(version, self._path)
+        if not sealed_too and (moved := seal.find(sql)):
+            raise Unavailable(f"Nothing was written. {seal.where_it_went(f'The store {self._path}', *moved)}")
 
     def _be_patient(self, seconds: float) -> None:
         if seconds != self._patience:
