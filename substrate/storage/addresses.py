@@ -39,4 +39,4 @@ def open_database(address: str) -> "Database":
         ) from None
     from substrate.storage.postgres.database import PostgresDatabase
 
-    return PostgresDatabase(address)
+    return PostgresDatabase(address, shown(address))

@@ -1,4 +1,4 @@
-"""The seam between the store and a database. Above it, SQL is portable and uses `?` for parameters."""
+"""What the store needs of a database. Code that uses these protocols writes portable SQL, with `?` for parameters."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -18,7 +18,7 @@ _ROWS_A_STATEMENT = 64
 
 
 class Texts(Protocol):
-    """The full-text index. Words come ready for comparison, with spaces between them."""
+    """The full-text index. The caller gives words already normalised, and separated by spaces."""
 
     def add(self, entity: str, type: str, words: str) -> None: ...
 
@@ -60,7 +60,7 @@ class Lock(Protocol):
 
     @property
     def held(self) -> bool:
-        """Answers at once. A lock that is lost stays lost."""
+        """Whether the lock is still held. This never blocks, and once it is false it stays false."""
 
     def __enter__(self) -> object: ...
 
@@ -70,7 +70,7 @@ class Lock(Protocol):
 class Database(Protocol):
     """Blocking, and safe to share between threads. Any failure of the storage is raised as `Unavailable`."""
 
-    is_quick: bool  # whether it is in this process, and its last commit took no more than a moment
+    is_quick: bool  # whether the database runs in this process, and its last commit was quick enough for the loop
     poll_seconds: float  # how often to look for other processes' commits
 
     def watch(self, wake: Callable[[], None]) -> None:
@@ -120,7 +120,7 @@ class Corrupt(Unavailable):
 
 
 def undecodable(cause: ValueError) -> Corrupt:
-    """Arguments are checked before they get here, so a value that does not decode came from the database."""
+    """Report a decoding error as damage. Arguments were checked earlier, so the bad value came from the database."""
     error = Corrupt("A stored row cannot be decoded. Nothing was written. Run `substrate verify` to find the damage.")
     error.__cause__ = cause
     return error
@@ -157,9 +157,7 @@ def savepoint(sql: Sql) -> Iterator[None]:
 def insert_statements(
     table: str, columns: Sequence[str], rows: Sequence[Row], replace_on: Sequence[str]
 ) -> list[tuple[str, Row]]:
-    """Many rows a statement: each costs a round trip, or gives up the interpreter lock and must win it back."""
-    if not rows:
-        return []
+    """Put many rows in each statement, since a statement costs a round trip or a wait for the interpreter lock."""
     if len(rows) == 1:
         return [(insert_statement(table, tuple(columns), 1, tuple(replace_on)), rows[0])]
     return [

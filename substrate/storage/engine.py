@@ -22,7 +22,7 @@ _QUEUED_REQUESTS = 4096  # further writers wait their turn
 
 
 class Engine:
-    """Belongs to the event loop that opened it."""
+    """Runs a store's reads and writes. Use it only from the event loop that opened it."""
 
     def __init__(self, database: Database, limits: StoreLimits, loop: asyncio.AbstractEventLoop) -> None:
         self.database, self.limits, self._loop = database, limits, loop
@@ -40,9 +40,9 @@ class Engine:
         return await self._loop.run_in_executor(self._readers, self._read, work)
 
     async def peek(self, work: Callable[[Sql], T]) -> T:
-        """Like `read`, for a few look-ups by key. In a local file those take less time than changing threads does.
+        """Like `read`, for a few look-ups by key. On SQLite it runs on the loop, to save changing threads.
 
-        If they turn out to be more, `work` is run again from its start.
+        If `work` turns out to read much, it is run again from its start on a thread.
         """
         await asyncio.sleep(0)  # a caller that loops must still let others run
         self._check_open()

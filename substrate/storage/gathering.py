@@ -24,7 +24,7 @@ class Gathering:
         self._task: asyncio.Task[None] | None = None
 
     async def read(self, work: Callable[[Sql], T]) -> T:
-        """`work` may only query, and must not change the rows that it gets."""
+        """Run `work` with other waiting reads. It may only query, and must not change the rows, which are shared."""
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiting.append((work, done))
         if self._task is None or self._task.done():

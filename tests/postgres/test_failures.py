@@ -22,7 +22,7 @@ FREEZES = """
 import os, signal, sys
 from substrate.storage.postgres import database as postgres
 postgres.FROZEN_SECONDS = float(sys.argv[2])
-with postgres.PostgresDatabase(sys.argv[1]).write() as sql:
+with postgres.PostgresDatabase(sys.argv[1], "test").write() as sql:
     sql.run("INSERT INTO cursors VALUES ('operator', 'frozen', 0, 0)")
     print("holding", flush=True)
     os.kill(os.getpid(), signal.SIGSTOP)

@@ -39,7 +39,7 @@ import os, signal, sys
 from substrate.storage.postgres import database as postgres
 from substrate.storage.postgres import signals
 postgres_signals.LEASE_SECONDS = 1
-lock = postgres.PostgresDatabase(sys.argv[1]).try_lock("webhooks")
+lock = postgres.PostgresDatabase(sys.argv[1], "test").try_lock("webhooks")
 print(lock.held, flush=True)
 os.kill(os.getpid(), signal.SIGSTOP)
 print(lock.held, flush=True)
@@ -119,7 +119,7 @@ async def test_a_node_whose_lock_is_lost_stops_delivering_until_it_has_it_again(
 async def test_a_frozen_node_loses_its_lock_and_knows_it_when_it_wakes(postgres, processes):
     frozen = processes.spawn(sys.executable, "-c", HOLDS_A_LEASE, postgres)
     await until(lambda: frozen.stdout)
-    database = PostgresDatabase(postgres)
+    database = PostgresDatabase(postgres, "test")
     with await until(lambda: database.try_lock("webhooks")):
         assert database.try_lock("webhooks") is None
         frozen.popen.send_signal(signal.SIGCONT)

@@ -1,6 +1,6 @@
 """Appending to the log: look up the key, check the write, merge it, chain it.
 
-A `Batch` is one transaction's worth. It reads what it needs in a few queries, works in memory, and inserts in a few
+A `Batch` holds one transaction's writes. It reads what it needs in a few queries, works in memory, and inserts in a few
 more, so a large group costs about as many statements as one write.
 """
 
@@ -50,7 +50,7 @@ class Append(NamedTuple):
     guard: Callable[[Batch, Write], None] | None = None  # may refuse each write, a cascaded one too
     then: Callable[[Sql, list[Receipt]], None] | None = None  # shares the transaction, and may still refuse
     arrivals: Sequence[Arrival] = ()  # observations from a peer; only the new ones get a receipt
-    allow: Callable[[Batch, Arrival], None] | None = None  # may refuse each new one
+    allow: Callable[[Batch, Arrival], None] | None = None  # may refuse each arrival that is new here
 
     @property
     def erases(self) -> bool:
@@ -90,7 +90,7 @@ class Batch:
         self._salts = _salts(sum([len(request.drafts) for request in requests]))
 
     def state(self, entity: str) -> State:
-        """As the writes so far have left it."""
+        """The entity's state, including the writes staged so far."""
         if entity not in self._states:
             self._states |= snapshots.load(self.sql, [entity])
         return self._states[entity]
@@ -121,7 +121,7 @@ class Batch:
         current = [snapshots.row(entity, each.entry.position, each.after) for entity, each in latest.items()]
         if self._recent:
             for row, each in zip(current, latest.values(), strict=True):
-                if each.before.version:  # most new entities are not written again soon
+                if each.before.version:  # Most new entities are not written again soon, so they are not cached.
                     self._recent.keep(row[-2], row[-1], each.after)
         past = [snapshots.past_row(each.entry.entity, each.after) for each in pending]
         snapshots.save(self.sql, current, list(filter(None, past)))
@@ -155,7 +155,7 @@ class Batch:
         admission.check_size(write.entity, before, after, self._limits)
         schema = self.state(_policy_of(write.entity)).fields.get("schema")
         if schema is not None and write.op in ("observe", "correct", "fork"):
-            if self._at_once:  # a schema can take any time
+            if self._at_once:  # Checking a schema can be slow, so it must not run on the event loop.
                 raise WouldWait
             schemas.check_fields(write.entity, schema, after.fields)
 
@@ -182,7 +182,7 @@ class Batch:
         return entries.receipt(entry, header, replayed=False)
 
     def _receive(self, request: Append, arrival: Arrival) -> Receipt:
-        """What its origin admitted is merged here without asking again."""
+        """Stage a peer's observation. Its origin checked `expect`, schemas and limits, so they are not checked here."""
         if request.allow:
             request.allow(self, arrival)
         header, payload, position = arrival.header, arrival.payload, self._next_position
@@ -291,7 +291,7 @@ class Batch:
 
 
 def _salts(expected: int) -> Iterator[bytes]:
-    """Drawn together, since each draw gives up the interpreter lock."""
+    """Random salts, drawn many at a time because each call of `os.urandom` gives up the interpreter lock."""
     while True:
         drawn = os.urandom(SALT_BYTES * max(expected, 1))
         for start in range(0, len(drawn), SALT_BYTES):

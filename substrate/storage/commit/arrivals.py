@@ -1,6 +1,6 @@
 """Which observations from a peer are new, and whether they may follow what this instance holds.
 
-An entity's observations are taken without gaps and after all that they had seen, which is what makes a frontier true.
+An observation is accepted only after every one that its writer had seen. So a frontier never hides a gap.
 An erased entity is exempt: nothing merges into it any more, and its erase may have come ahead of the rest.
 """
 
@@ -16,7 +16,7 @@ from substrate.storage.tables import origins
 
 
 def new(sql: Sql, arrivals: Sequence[Arrival], states: Callable[[str], State]) -> Iterator[Arrival]:
-    """Those to store, without payloads that are erased. The caller merges each before it asks for the next."""
+    """Yield the arrivals to store, without erased payloads. The caller merges each before it asks for the next."""
     own = origins.every(sql)
     held, current = _held(sql, own, arrivals), own[-1].origin
     erasing = {each.header.entity for each in arrivals if each.header.op == "erase"}
@@ -41,7 +41,7 @@ def new(sql: Sql, arrivals: Sequence[Arrival], states: Callable[[str], State]) -
 
 
 def _held(sql: Sql, own: list[origins.Origin], arrivals: Sequence[Arrival]) -> dict[str, bytes]:
-    """The headers that hold these ids here. At an id of this instance's own, that is whatever has its position."""
+    """The headers already stored under the arrivals' ids. This instance's own ids are looked up by position."""
     ends = [each.first_position for each in own[1:]] + [MAX_POSITION]
     spans = {each.origin: range(each.first_position, end) for each, end in zip(own, ends, strict=True)}
     headers = [each.header for each in arrivals]
@@ -56,7 +56,7 @@ def _held(sql: Sql, own: list[origins.Origin], arrivals: Sequence[Arrival]) -> d
 
 
 def _check_order(header: Header, state: State, current: str) -> None:
-    if state.frontier.get(header.origin, 0) > header.previous:  # its origin went on from there in two ways
+    if state.frontier.get(header.origin, 0) > header.previous:  # Two observations claim the same predecessor.
         raise _collision(header, header.origin)
     for origin, seq in {header.origin: header.previous, **header.frontier}.items():
         if state.frontier.get(origin, 0) >= seq:

@@ -19,7 +19,7 @@ _SMALL_WRITES, _SMALL_BYTES = 64, 128 * 2**10
 
 
 def is_small(works: Sequence[Work]) -> bool:
-    """Whether these look quick. What they turn out to read, or a schema, can still say otherwise."""
+    """Whether these requests look quick to commit. A large read or a schema may still raise `WouldWait` later."""
     writes = size = 0
     for work in works:
         if not isinstance(work, Append) or work.arrivals:
@@ -32,18 +32,18 @@ def is_small(works: Sequence[Work]) -> bool:
 
 
 class Groups:
-    """Blocking, and for one thread at a time."""
+    """Commits groups of requests. Its methods block, and only one thread may use it at a time."""
 
     def __init__(self, database: Database, origin: Origin, limits: StoreLimits) -> None:
         self._database, self._origin, self._limits = database, origin, limits
         self._recent = snapshots.Recent()
-        self.on_commit: Callable[[int, float], None] | None = None  # is given new observations and seconds
+        self.on_commit: Callable[[int, float], None] | None = None  # gets the count of new observations, and seconds
 
     def commit(self, works: Sequence[Work]) -> list[Any]:
-        """Each one's result, or its exception. An erase gets its receipt only once the bytes are gone."""
+        """Return each request's result or exception. An erase gets its receipt only once the bytes are gone."""
         try:
             outcomes = self._commit(works, False, None)
-        except _Mixed:
+        except _GroupFailed:
             return [self.commit([work])[0] for work in works]
         erases = [
             index
@@ -59,10 +59,10 @@ class Groups:
         return outcomes
 
     def commit_at_once(self, works: Sequence[Work], staged: Callable[[], None] | None = None) -> list[Any] | None:
-        """None, with nothing done, unless they are quick and the lock is free. `staged` is called before the I/O."""
+        """Commit if the group is small and the lock is free, or else return None. Calls `staged` before inserting."""
         try:
             return self._commit(works, True, staged) if is_small(works) else None
-        except (WouldWait, _Mixed):
+        except (WouldWait, _GroupFailed):
             return None
 
     def scrub(self) -> None:
@@ -85,8 +85,8 @@ class Groups:
             elif len(works) == 1:
                 outcomes = [undecodable(error) if isinstance(error, ValueError) else error]
             else:
-                raise _Mixed from None
-        except BaseException as interrupt:  # it can come just as the block begins or ends, and leave the locks held
+                raise _GroupFailed from None
+        except BaseException as interrupt:  # An interrupt at the edge of the block would leave the locks held.
             transaction.__exit__(type(interrupt), interrupt, None)
             raise
         if self.on_commit:
@@ -107,7 +107,7 @@ class Groups:
         return [next(appended) if isinstance(work, Append) else outcome_of(_isolated, sql, work) for work in works]
 
 
-class _Mixed(Exception):
+class _GroupFailed(Exception):
     """A fault in one request rolled all of them back, so each needs a transaction of its own."""
 
 

@@ -1,7 +1,7 @@
 """Group commit: whatever is waiting goes in one transaction, in order, and nobody is answered before it is on disk.
 
-One thread does this, unless the group is small and a quick disk can take it at once. Changing threads would then cost
-about as much as the commit, so it is made on the event loop.
+There are two paths. The writer's thread can commit any group. A small group is committed on the event loop instead if
+the disk is quick and the lock is free, because changing threads would take about a tenth of an agent's turn.
 """
 
 import asyncio
@@ -30,9 +30,9 @@ class Writer:
         self._database, self._groups, self._loop = database, groups, loop
         self.on_append: Callable[[], None] = lambda: None
         self.handed_over = 0  # jobs that the thread has, and that are not answered yet
-        self._arrived: list[_Job] = []  # in this round of the loop, while the thread had none
+        self._arrived: list[_Job] = []  # jobs submitted in this round of the loop, while the thread was idle
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
-        self._committed: tuple[list[_Job], list[Any]] | None = None  # the thread's own, not yet reported
+        self._committed: tuple[list[_Job], list[Any]] | None = None  # the thread's last group, until reported
         self._thread = threading.Thread(target=self._run, name="substrate-write", daemon=True)
         self._thread.start()
 
@@ -49,7 +49,7 @@ class Writer:
         return job.done
 
     def stop(self) -> None:
-        """What was submitted is still committed. `join` waits for that."""
+        """Tell the thread to end once it has committed every submitted job. `join` waits for that."""
         group, self._arrived = self._arrived, []
         self._hand_over(group)
         self._jobs.put(None)
@@ -63,7 +63,7 @@ class Writer:
             self._arrived = []
             if group and (outcomes := self._groups.commit_at_once([job.work for job in group])):
                 self._answer(group, outcomes)
-        except BaseException:  # a signal's handler has raised, and the loop may yet go on
+        except BaseException:  # A signal's handler raised. The loop may go on, so no writer may be left waiting.
             self._arrived = []
             self._answer(group, outcomes or [Unavailable(_INTERRUPTED) for _ in group])
             raise
@@ -94,7 +94,7 @@ class Writer:
         with suppress(SubstrateError):  # a process may have died between an erasure and its scrub
             self._groups.scrub()
         while group := self._next_group():
-            # Under load, the group before is reported once this one is staged. The loop then sends those replies
+            # Under load, the previous group is reported once this one is staged. The loop then sends its replies
             # while this thread waits for the disk, instead of competing with it for the interpreter.
             works = [job.work for job in group]
             outcomes = self._groups.commit_at_once(works, self._report) if self._committed else None

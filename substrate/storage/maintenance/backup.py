@@ -7,11 +7,13 @@ A backup in an older format is migrated on a temporary copy, and is itself never
 
 import os
 import sqlite3
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from substrate import files
 from substrate.errors import Conflict, Incompatible, NotFound, Unavailable
 from substrate.model import admission, times
 from substrate.model.limits import StoreLimits
@@ -59,7 +61,7 @@ class AlreadyRestored(Conflict):
 
 def back_up(database: Database, path: str) -> Backup:
     taken = f"{path} exists, and a backup never replaces a file. Choose another name."
-    with copying.new_file(path, taken) as draft, closing(_connect(draft)) as file:
+    with _new_file(path, taken) as draft, closing(_connect(draft)) as file:
         file.execute("PRAGMA journal_mode = OFF")  # a draft that fails is thrown away
         file.execute("BEGIN")
         sqlite_schema.migrate(file, path)
@@ -88,12 +90,12 @@ def restore_to_file(path: str, store: str, writer: Writer) -> Restored:
             f"{store}-wal is left from an earlier store, and may hold its last writes. Nothing was restored. "
             f"Stop what uses it and move it and {store}-shm away, or name a new file with --store."
         )
-    with copying.new_file(store, taken) as draft, closing(SqliteDatabase(draft)) as database:
+    with _new_file(store, taken) as draft, closing(SqliteDatabase(draft)) as database:
         return restore(path, database, writer)
 
 
 def restore(path: str, database: Database, writer: Writer) -> Restored:
-    """Into an empty database, in one transaction."""
+    """Restore a backup into an empty database, in one transaction."""
     with _opened(path) as source, database.write() as sql:
         if copying.holds_store(sql):
             _refuse_repeat(source, sql, path)
@@ -121,7 +123,7 @@ def _refuse_repeat(source: Sql, target: Sql, path: str) -> None:
 
 
 def _position_now(backup: Backup) -> int:
-    """No store makes a million observations a second, so the lost one never came as far as the clock."""
+    """The first position after a restore: the time in microseconds, which no lost store's log can have reached."""
     now = time.time_ns() // 1000
     if now <= max(backup.position, times.to_ms(backup.taken_at) * 1000):
         raise Conflict(
@@ -154,7 +156,7 @@ def _opened(path: str) -> Iterator[Sql]:
         if _checked_format(Transaction(connection), path) == len(sqlite_schema.MIGRATIONS):
             yield Transaction(connection)
         else:
-            with closing(_connect("")) as copy:  # on disk without a name, so not even a kill leaves its secrets behind
+            with closing(_connect("")) as copy:  # The file has no name, so even a kill leaves no secrets behind.
                 _migrate(connection, copy, path)
                 yield Transaction(copy)
 
@@ -187,8 +189,27 @@ def _checked_format(sql: Sql, path: str) -> int:
     return int(version)
 
 
+@contextmanager
+def _new_file(path: str, taken: str) -> Iterator[str]:
+    """A private draft that becomes `path` if the block ends without an error. Refuses with `taken` if it exists."""
+    target = Path(os.path.abspath(os.path.expanduser(path)))
+    if os.path.lexists(target):
+        raise Conflict(taken)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".substrate-draft-", dir=target.parent) as folder:
+            draft = os.path.join(folder, "draft")
+            os.close(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600))
+            yield draft
+            files.publish(Path(draft), target, overwrite=False)
+    except FileExistsError:
+        raise Conflict(taken) from None
+    except (OSError, sqlite3.Error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise Unavailable(f"{path} cannot be written: {cause}. Check its folder, and the disk's space.") from error
+
+
 def _untouched(file: Path) -> sqlite3.Connection:
-    """Reads without migrating the file, locking it or leaving others beside it."""
+    """Open a file for reading, without migrating it, locking it or creating other files beside it."""
     return _connect(f"{file.absolute().as_uri()}?immutable=1", uri=True)
 
 

@@ -4,24 +4,20 @@ The tables come from the schema, so one that is added later is copied too. A cop
 """
 
 import asyncio
-import os
-import sqlite3
-import tempfile
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from hashlib import sha256
-from pathlib import Path
-from typing import NoReturn
+from typing import TypeVar
 
 from substrate.errors import Conflict, Unavailable
-from substrate.model.limits import MAX_PAGE, PAGE_BYTES, StoreLimits
+from substrate.model.limits import MAX_PAGE, PAGE_BYTES
 from substrate.model.records import Verification
-from substrate.storage.database import Row, Sql, WouldWait, marks
-from substrate.storage.engine import Engine
+from substrate.storage.database import Row, Sql, marks, undecodable
 from substrate.storage.maintenance import verification
 from substrate.storage.sqlite import schema as sqlite_schema
 from substrate.storage.sqlite.schema import Table
+from substrate.storage.tables import origins
+
+T = TypeVar("T")
 
 _REBUILT = "search_"  # each database has its own kind of text index, and the next search derives it again
 _SUMS = 2**256
@@ -55,62 +51,15 @@ def fingerprint(sql: Sql, version: int | None = None) -> str:
 
 
 def verified(sql: Sql, refusal: str) -> Verification:
-    """`verify`, inside a transaction that is still open."""
-
-    async def verify() -> Verification:
-        engine = Engine(_Within(sql), StoreLimits(), asyncio.get_running_loop())
-        try:
-            return await verification.verify(engine, None)
-        finally:
-            await engine.close()
-
-    if not (result := asyncio.run(verify())).ok:
+    """Run `verify` inside a transaction that is still open. If it finds damage, raise `refusal` with the problem."""
+    if not (result := asyncio.run(verification.verify(_OpenTransaction(sql), None))).ok:
         raise Conflict(f"{refusal} {result.problem}")
     return result
 
 
 def holds_store(sql: Sql) -> bool:
-    """An origin alone counts: a process that has the store open would go on writing under it."""
+    """Whether any table has a row. An origin is enough, since a process with the store open may yet write under it."""
     return any(sql.one(f"SELECT 1 FROM {table.name} LIMIT 1") for table in tables())
-
-
-@contextmanager
-def new_file(path: str, taken: str) -> Iterator[str]:
-    """A private draft that gets the name `path` once the block has ended well. `taken` is the refusal if it exists."""
-    target = Path(os.path.abspath(os.path.expanduser(path)))
-    if os.path.lexists(target):
-        raise Conflict(taken)
-    try:
-        with tempfile.TemporaryDirectory(prefix=".substrate-draft-", dir=target.parent) as folder:
-            draft = os.path.join(folder, "draft")
-            os.close(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600))
-            yield draft
-            _sync(draft)
-            _publish(draft, target)
-        _sync(target.parent)
-    except FileExistsError:
-        raise Conflict(taken) from None
-    except (OSError, sqlite3.Error) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise Unavailable(f"{path} cannot be written: {cause}. Check its folder, and the disk's space.") from error
-
-
-def _publish(draft: str, target: Path) -> None:
-    try:
-        os.link(draft, target)  # unlike a rename, it never replaces
-    except OSError:
-        if os.path.lexists(target):
-            raise FileExistsError from None
-        # No hard links here. Claiming the name first could leave an empty file, which would open as a new store.
-        os.rename(draft, target)
-
-
-def _sync(path: str | Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _pages(sql: Sql, table: Table) -> Iterator[list[Row]]:
@@ -139,33 +88,17 @@ def _sum(table: Table, rows: list[Row]) -> int:
     return total
 
 
-class _Within:
-    """One open transaction, seen as a database that can only be read."""
-
-    is_quick = False
-    poll_seconds = 1.0
+class _OpenTransaction:
+    """Lets `verify` read a copy that is not committed yet."""
 
     def __init__(self, sql: Sql) -> None:
-        self._sql, self._turn = sql, threading.Lock()
+        if not (known := origins.every(sql)):
+            raise Conflict("The copy has no origin, so it is not a whole store.")
+        self.origin = known[-1]
+        self._sql = sql
 
-    @contextmanager
-    def read(self, *, at_once: bool = False) -> Iterator[Sql]:
-        if at_once:
-            raise WouldWait
-        with self._turn:
-            yield self._sql
-
-    def write(self, *, at_once: bool = False) -> NoReturn:
-        raise Conflict("The copy has no origin, so it is not a whole store.")
-
-    def watch(self, wake: Callable[[], None]) -> None:
-        """Nobody else appends to it."""
-
-    def try_lock(self, name: str) -> None:
-        return None
-
-    def scrub(self) -> None:
-        """Left to the first process that opens the copy."""
-
-    def close(self) -> None:
-        """The transaction's owner ends it."""
+    async def read(self, work: Callable[[Sql], T]) -> T:
+        try:
+            return work(self._sql)
+        except ValueError as error:
+            raise undecodable(error) from error

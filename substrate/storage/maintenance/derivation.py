@@ -15,7 +15,7 @@ _ENTITIES_A_STEP = 200
 
 
 class Difference(NamedTuple):
-    """Something stored that the log does not bear out, and the statement that mends it."""
+    """A stored row that does not follow from the log, and the statement that mends it."""
 
     entity: str
     position: int

@@ -58,7 +58,7 @@ def move(source: SqliteDatabase, target: Database, to: str) -> Moved:
 
 
 def _check_movable(old: Sql, to: str) -> bool:
-    """Whether this finishes a move that was cut short."""
+    """Refuse a file that cannot be moved. Returns whether this finishes a move that was cut short."""
     if not origins.every(old):
         raise NotFound("This file holds no store, so there is nothing to move. Name one with --store.")
     moved = seal.find(old)
@@ -72,9 +72,9 @@ def _arrived(old: Sql, new: Sql) -> bool:
 
 
 def _settle(source: SqliteDatabase, target: Database, error: SubstrateError) -> None:
-    """After a commit that reported failure. Returns if the copy is there after all."""
+    """Find out how a commit that reported failure ended. Returns if the copy arrived, and otherwise raises."""
     try:
-        # As the writer, so that a commit which is still under way has ended.
+        # Taking the write lock waits for a commit that is still under way.
         with target.write() as new, source.write(sealed_too=True) as old:
             if _arrived(old, new):
                 return

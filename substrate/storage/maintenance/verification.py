@@ -1,6 +1,8 @@
 """`verify` and `rebuild`. Both go in short transactions with flat memory, so the store stays in use meanwhile."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Protocol, TypeVar
 
 from pydantic import ValidationError
 
@@ -16,7 +18,17 @@ from substrate.storage.maintenance import derivation
 from substrate.storage.reads import search
 from substrate.storage.tables import erasure, log, origins
 
+T = TypeVar("T")
+
 _RESTORE = "Restore the store from a backup."
+
+
+class Readable(Protocol):
+    """What `verify` needs of an engine."""
+
+    origin: origins.Origin
+
+    async def read(self, work: Callable[[Sql], T]) -> T: ...
 
 
 class _Damage(SubstrateError):
@@ -32,7 +44,7 @@ class _Walk:
         self.position, self.chain, self.count = 0, CHAIN_START, 0
         self._rows = MAX_PAGE
 
-    async def to_end(self, engine: Engine) -> None:
+    async def to_end(self, engine: Readable) -> None:
         last = await engine.read(log.last_position)
         while self.position < last:
             try:
@@ -61,7 +73,7 @@ class _Walk:
         return _Damage(position, f"The log is damaged at position {position}: {fault}. {_RESTORE}")
 
 
-async def verify(engine: Engine, saved: Head | None) -> Verification:
+async def verify(engine: Readable, saved: Head | None) -> Verification:
     walk = _Walk()
     try:
         await walk.to_end(engine)
@@ -90,7 +102,7 @@ async def rebuild(engine: Engine) -> Rebuild:
         after, count, repaired = entities[-1], count + len(entities), repaired + mended
 
 
-def _sign(engine: Engine, walk: _Walk) -> Head:
+def _sign(engine: Readable, walk: _Walk) -> Head:
     try:
         return identity.sign_head(engine.origin.private_key, walk.position, walk.chain)
     except ValueError:
@@ -148,7 +160,7 @@ def _cut(last: int, evidence: str) -> _Damage:
     return _Damage(last + 1, f"The log was cut: it is missing from position {last + 1}, but {evidence}. {_RESTORE}")
 
 
-async def _check_derived(engine: Engine) -> None:
+async def _check_derived(engine: Readable) -> None:
     after, first = "", None
     while True:
         entities, found = await engine.read(partial(_first_differences, after=after))

@@ -1,1 +1,1 @@
-"""The store on a PostgreSQL database."""
+"""`Database` on PostgreSQL: its transactions, connections, schema, text index, scrub and signals between nodes."""

@@ -15,7 +15,6 @@ from typing import Any
 import psycopg
 
 from substrate.errors import Incompatible, SubstrateError, TooLarge, Unavailable
-from substrate.storage.addresses import shown
 from substrate.storage.database import IN_DOUBT, Corrupt, Lock, Row, Sql, WouldWait, insert_statements, lock_held
 from substrate.storage.postgres import schema as postgres_schema
 from substrate.storage.postgres import scrub, signals
@@ -72,8 +71,10 @@ class PostgresDatabase:
     is_quick = False
     poll_seconds = 1.0
 
-    def __init__(self, url: str) -> None:
-        self._parameters, self._name = parameters_of(url), shown(url)
+    def __init__(self, url: str, name: str) -> None:
+        """`name` stands for the store in messages, so it must not hold the password."""
+        self._parameters = parameters_of(url)
+        self._name = name
         self._readers: list[Session] = []
         self._writers: list[Session] = []  # one at most
         self._lockers: list[Session] = []
@@ -110,7 +111,7 @@ class PostgresDatabase:
                 self._failing_as("failed during a commit", IN_DOUBT),
                 suppress(psycopg.errors.ProgramLimitExceeded),  # the queue of notifications is full
             ):
-                # A transaction of its own: inside the commit, NOTIFY would hold a cluster-wide lock through the sync.
+                # NOTIFY follows the commit, since inside it NOTIFY would hold a cluster-wide lock through the sync.
                 session.script(f"COMMIT; NOTIFY {CHANNEL}" if transaction.appended else "COMMIT")
 
     def watch(self, wake: Callable[[], None]) -> None:
@@ -131,7 +132,7 @@ class PostgresDatabase:
     def scrub(self) -> None:
         remedy = "Free disk space, end long transactions, then erase the entity again as the tables' owner."
         with self._failing_as("may still hold erased bytes", remedy), closing(self._connect()) as session:
-            # Only these: another node may erase more meanwhile.
+            # Mark only the erasures known now as scrubbed, since another node may erase more during the rewrite.
             erased = session.script("SELECT entity FROM erasures WHERE scrubbed = 0")
             scrub.rewrite(session)
             for (entity,) in erased:
@@ -208,7 +209,7 @@ class PostgresDatabase:
             ) from None
         except psycopg.Error as error:
             failure: type[SubstrateError] = Corrupt if error.sqlstate in ("XX001", "XX002") else Unavailable
-            # Not chained: the driver's error holds the connection's parameters, and may quote a row.
+            # The driver's error is not chained, since it holds the connection's parameters and may quote a row.
             raise failure(f"The store {self._name} {what}: {cause_of(error)}. {remedy}") from None
 
 

@@ -23,7 +23,7 @@ PAYLOADS = {
 
 _FORMAT_1 = [
     "CREATE TABLE store_format (version BIGINT PRIMARY KEY)",
-    # The truth. Its columns are the members of model.entries.Entry.
+    # The log, from which the store's state is derived. Its columns are the members of model.entries.Entry.
     """CREATE TABLE log (
         position BIGINT PRIMARY KEY, version BIGINT NOT NULL, entity TEXT NOT NULL, type TEXT NOT NULL,
         forked_from TEXT, target TEXT, target_type TEXT,
@@ -102,7 +102,7 @@ MIGRATIONS = [_FORMAT_1]
 
 
 def stored_format(session: Session, name: str) -> int:
-    """The store's format version, 0 if there is none yet. Refuses what this version must not touch."""
+    """The store's format version, 0 if there is none yet. Raises for a newer store or another program's schema."""
     tables = session.script(f"SELECT tablename::text FROM pg_tables WHERE schemaname = '{SCHEMA}'")
     if not tables:
         return 0
@@ -130,6 +130,6 @@ def migrate(session: Session, name: str) -> None:
         session.script(f"CREATE SCHEMA {SCHEMA}")
     for statements in pending:
         session.script(re.sub(r"\bTEXT\b", 'TEXT COLLATE "C"', ";".join(statements)))
-    for table, columns in PAYLOADS.items():  # or the planner's samples would keep erased values
+    for table, columns in PAYLOADS.items():  # The planner's statistics would keep samples of erased values.
         session.script(f"ALTER TABLE {table} " + ",".join(f"ALTER {column} SET STATISTICS 0" for column in columns))
     session.script(f"DELETE FROM store_format; INSERT INTO store_format VALUES ({len(MIGRATIONS)})")

@@ -1,4 +1,4 @@
-"""Removing erased rows from PostgreSQL's tables and indexes, by writing them anew. Its WAL is out of reach."""
+"""Removing erased rows from PostgreSQL's tables and indexes, by writing them anew. Its WAL cannot be scrubbed."""
 
 import time
 
@@ -34,5 +34,5 @@ def rewrite(session: Session) -> None:
         file = f"SELECT pg_relation_filenode('{table}')"
         before = session.script(file)
         session.script(f"VACUUM FULL {table}")
-        if session.script(file) == before:  # PostgreSQL skips another's table with only a warning
+        if session.script(file) == before:  # PostgreSQL skips another role's table with only a warning
             raise psycopg.OperationalError(f"this role does not own the table {table}")

@@ -1,6 +1,6 @@
 """One connection to PostgreSQL. Values travel apart from statements, and no message holds the password.
 
-It uses psycopg's `pq` layer, which gives up the interpreter lock once a statement. A cursor does so several times,
+It uses psycopg's `pq` layer, which gives up the interpreter lock once for each statement. A cursor does so many times,
 and each time the writer has to win it back from the event loop.
 """
 
@@ -58,7 +58,7 @@ def parameters_of(url: str) -> dict[str, Any]:
 
 
 def cause_of(error: psycopg.Error) -> str:
-    """The first line only: the details may quote a row."""
+    """The error's first line. The rest is left out, since it may quote a row."""
     text = error.diag.message_primary or str(error).strip().partition("\n")[0]
     return " ".join(text.split()).rstrip(".")
 
@@ -143,7 +143,7 @@ class Session:
 
 def _as_text(value: Any) -> bytes:
     text = str(int(value) if type(value) is bool else value)
-    if "\0" in text:  # the text would end there
+    if "\0" in text:  # libpq would cut the text off at the NUL.
         raise Invalid("A name or cursor holds a NUL character. Leave it out.")
     return text.encode()
 

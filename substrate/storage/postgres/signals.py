@@ -65,7 +65,7 @@ class Listener(_Background):
 
 
 class Lease(_Background, AbstractContextManager["Lease"]):
-    """An advisory lock that `session` has taken. If this process falls silent, it lapses here before it does there."""
+    """An advisory lock that `session` has taken. If pings stop, `held` turns false before PostgreSQL frees it."""
 
     def __init__(self, session: Session) -> None:
         self._session, self._until = session, time.monotonic() + LEASE_SECONDS / 2

@@ -1,1 +1,1 @@
-"""Queries that answer a caller: lists, histories, the timeline and search."""
+"""Queries that answer a caller: lists, an entity's observations, the timeline, search and consumers' lag."""

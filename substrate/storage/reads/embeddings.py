@@ -17,7 +17,7 @@ _COLUMNS = ("entity", "type", "model", "version", "vector")
 
 
 def save(sql: Sql, new: NewEmbeddings) -> None:
-    """One that arrives late, after a newer one or after an erasure, is dropped."""
+    """Store embeddings. One for an erased entity, or older than the stored one, is dropped."""
     if sql.one("SELECT 1 FROM (SELECT model FROM embeddings LIMIT 1) AS some_row WHERE model != ?", new.model):
         sql.run("DELETE FROM embeddings")
     states = snapshots.load(sql, [item.entity for item in new.items])

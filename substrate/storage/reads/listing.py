@@ -1,4 +1,4 @@
-"""Listing snapshots. The database narrows the candidates; `Query` has the last word."""
+"""Listing snapshots. The database narrows the candidates, and `Query` decides which of them match."""
 
 import heapq
 from collections.abc import Iterator

@@ -31,7 +31,7 @@ class Stretch(NamedTuple):
 
 
 Reader = Callable[[Sql, Stretch, int], tuple[list[T], int]]
-"""Gives the stretch up to any gap, or up to where it has used the bytes that it may, and the bytes that are left."""
+"""Reads a stretch until a gap, or until the given bytes are used up. Returns the items and the bytes that are left."""
 
 
 def page(sql: Sql, read: Reader[T], entity: str, after: int, limit: int) -> Page[T]:

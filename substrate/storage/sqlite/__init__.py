@@ -1,1 +1,1 @@
-"""The store on a SQLite file."""
+"""`Database` on a SQLite file: its transactions, schema, file lock and text index, and the seal of a moved store."""

@@ -25,7 +25,8 @@ _WAL_PAGES = 1800  # checkpoint past this; it is just under the size to which th
 _WAL_LIMIT_BYTES = 32 * 2**20  # wait for readers past this, so that overlapping ones cannot let it grow for ever
 _READER_WAIT_SECONDS = 0.25
 _QUICK_SECONDS = 0.002
-_GLANCE_ROWS, _GLANCE_BYTES = 160, 128 * 2**10
+_BRIEF_ROWS = 160
+_BRIEF_BYTES = 128 * 2**10
 _FAULTS = (sqlite3.Error, OSError)
 _REFUSED = "refused a write", "Nothing was written. Check the disk's space, then try again."
 _IN_DOUBT = (
@@ -57,10 +58,11 @@ class Transaction(Sql):
         return f"instr({column}, ?) > 0"
 
 
-class _Glance(Transaction):
-    """Gives up once it has read more than can be dealt with in a moment."""
+class _BriefTransaction(Transaction):
+    """A transaction on the event loop. It raises `WouldWait` once it has read too many rows or bytes."""
 
-    _rows_left, _bytes_left = _GLANCE_ROWS, _GLANCE_BYTES
+    _rows_left = _BRIEF_ROWS
+    _bytes_left = _BRIEF_BYTES
 
     def all(self, statement: str, *parameters: Any) -> list[Row]:
         cursor = self._execute(statement, parameters)
@@ -82,7 +84,7 @@ class SqliteDatabase:
         self._readers: list[sqlite3.Connection] = []
         self._writing = threading.Lock()
         self._wal_path, self._wal_limit = f"{self._path}-wal", _WAL_LIMIT_BYTES
-        self._patience = LOCK_SECONDS
+        self._busy_seconds = LOCK_SECONDS
         with self._failing_as("cannot be opened", "Check that its folder exists and that you may write there."):
             current = self._peek_format() == len(schema.MIGRATIONS)
             self._lock = filelock.FileLock(f"{self._path}-lock")
@@ -102,7 +104,7 @@ class SqliteDatabase:
                 connection.execute("PRAGMA query_only = ON")
             try:
                 connection.execute("BEGIN")
-                yield (_Glance if at_once else Transaction)(connection)
+                yield (_BriefTransaction if at_once else Transaction)(connection)
             finally:
                 connection.rollback()
                 self._readers.append(connection)
@@ -111,31 +113,31 @@ class SqliteDatabase:
 
     @contextmanager
     def write(self, *, at_once: bool = False, sealed_too: bool = False) -> Iterator[Sql]:
-        connection, words = self._writer, _REFUSED
+        connection, failure = self._writer, _REFUSED
         if at_once and (self._writing.locked() or self._wal_bytes() > _WAL_LIMIT_BYTES):
             raise WouldWait
         with self._writing:
             try:
                 try:
                     self._begin(at_once)
-                    sql, changes = (_Glance if at_once else Transaction)(connection), connection.total_changes
+                    sql, changes = (_BriefTransaction if at_once else Transaction)(connection), connection.total_changes
                     self._check_writable(sealed_too)
                     yield sql
-                    words, started = _IN_DOUBT, time.monotonic()
+                    failure, started = _IN_DOUBT, time.monotonic()
                     connection.commit()
-                    if connection.total_changes != changes:  # or nothing was synced
+                    if connection.total_changes != changes:  # An empty commit says nothing of the disk's speed.
                         self.is_quick = time.monotonic() - started < _QUICK_SECONDS
                 finally:
                     self._roll_back()
                 if not at_once:
                     self._bound_wal()
             except _FAULTS as error:
-                raise self._failure(error, *words) from error
+                raise self._failure(error, *failure) from error
             finally:
                 self._lock.release()
 
     def watch(self, wake: Callable[[], None]) -> None:
-        """SQLite cannot tell, so it is polled often."""
+        """SQLite cannot announce another process's commit, so the caller polls often instead."""
 
     def try_lock(self, name: str) -> Lock | None:
         with self._failing_as("cannot be locked", "Check that you may write to its folder."):
@@ -147,7 +149,7 @@ class SqliteDatabase:
         execute = self._writer.execute
         remedy = "Free disk space, close other programs that read the file, then erase the entity again."
         with self._failing_as("may still hold erased bytes", remedy), self._exclusive():
-            self._be_patient(LOCK_SECONDS)
+            self._set_busy_timeout(LOCK_SECONDS)
             execute("INSERT INTO search_words (search_words) VALUES ('optimize')")
             execute("PRAGMA temp_store = FILE")  # or the whole copy would be held in memory
             try:
@@ -164,7 +166,7 @@ class SqliteDatabase:
         self._lock.close()
 
     def _peek_format(self) -> int:
-        """Read-only, so that a file that is refused is not even checkpointed."""
+        """Read the file's format without write access, so that a file that is refused is not even checkpointed."""
         if not os.path.isfile(self._path):
             return 0
         with closing(sqlite3.connect(f"{Path(self._path).as_uri()}?mode=ro", uri=True, timeout=LOCK_SECONDS)) as peek:
@@ -173,7 +175,7 @@ class SqliteDatabase:
             except sqlite3.DatabaseError as error:
                 if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
                     raise schema.not_a_store(self._path) from None
-                return 0  # it needs recovery, and is checked again under the lock
+                return 0  # The file needs recovery, so it is checked again under the lock.
 
     def _set_up(self) -> sqlite3.Connection:
         with self._exclusive():
@@ -231,7 +233,7 @@ class SqliteDatabase:
             self._wait_for_lock()
         elif not self._lock.try_acquire():
             raise WouldWait
-        self._be_patient(0 if at_once else LOCK_SECONDS)
+        self._set_busy_timeout(0 if at_once else LOCK_SECONDS)
         try:
             self._writer.execute("BEGIN IMMEDIATE")
         except sqlite3.OperationalError as error:
@@ -240,17 +242,17 @@ class SqliteDatabase:
             raise
 
     def _check_writable(self, sealed_too: bool) -> None:
-        """Another process may have migrated or moved the store since it was opened."""
+        """Refuse to write if another process has migrated or moved the store since it was opened."""
         sql = Transaction(self._writer)
         [(version,)] = sql.all("PRAGMA user_version")
         schema.refuse_newer(version, self._path)
         if not sealed_too and (moved := seal.find(sql)):
             raise Unavailable(f"Nothing was written. {seal.where_it_went(f'The store {self._path}', *moved)}")
 
-    def _be_patient(self, seconds: float) -> None:
-        if seconds != self._patience:
+    def _set_busy_timeout(self, seconds: float) -> None:
+        if seconds != self._busy_seconds:
             self._writer.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
-            self._patience = seconds
+            self._busy_seconds = seconds
 
     def _wal_bytes(self) -> int:
         try:
@@ -268,7 +270,7 @@ class SqliteDatabase:
                 self._empty_wal(_READER_WAIT_SECONDS)
 
     def _empty_wal(self, seconds: float) -> bool:
-        self._be_patient(seconds)
+        self._set_busy_timeout(seconds)
         return not self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
 
     @contextmanager

@@ -50,9 +50,9 @@ class FileLock:
         return True
 
     def release(self) -> None:
-        """Harmless if it is not held."""
+        """Release the lock. This is harmless if it is not held."""
         with self._guard:
-            if self._granted is None:  # or it could take the lock from under the thread that is waiting for it
+            if self._granted is None:  # While a thread waits, unlocking could undo the lock that it has just got.
                 fcntl.flock(self._descriptor, fcntl.LOCK_UN)
 
     def close(self) -> None:

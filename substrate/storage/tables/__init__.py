@@ -1,1 +1,1 @@
-"""Portable SQL for each table, shared by writes and reads."""
+"""Portable SQL for each table, and the look-ups of history and events that writes and reads share."""

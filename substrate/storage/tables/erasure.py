@@ -27,7 +27,7 @@ def living_forks(sql: Sql, entity: str, most: int) -> list[str]:
 
 
 def destroy(sql: Sql, entity: str, position: int) -> None:
-    """`position` is that of the erase, which is in the log already. An erase keeps its own payload."""
+    """Remove the entity's payloads, except that of the erase itself, which is already in the log at `position`."""
     first = sql.one("SELECT position FROM erasures WHERE entity = ?", entity)
     sql.insert("erasures", ("entity", "position", "scrubbed"), [(entity, (first or [position])[0], 0)], ["entity"])
     if first:
@@ -45,7 +45,7 @@ def destroy(sql: Sql, entity: str, position: int) -> None:
 
 
 def erased(sql: Sql, entities: Collection[str]) -> set[str]:
-    """Those of these entities whose erasure the log itself bears out."""
+    """Which of these entities are erased. A row of `erasures` counts only if it points at an erase in the log."""
     found = set()
     for some in chunks(list(entities)):
         statement = (

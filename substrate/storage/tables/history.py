@@ -113,9 +113,9 @@ def _is_within(header: Header, inherits: Inherited | None) -> bool:
 
 
 def _walk(sql: Sql, entity: str, within: Inherited | None) -> Iterator[Place]:
-    """A history in this instance's order, by reading all of it. Forks may be nested deeper than calls can be."""
+    """Read a whole history in this instance's order. It does not recurse, since forks can nest past Python's limit."""
     entries = log.of_entity(sql, entity)
-    forks: dict[int, tuple[Iterator[Entry], Place]] = {}  # being passed through, so forged ones cannot make a circle
+    forks: dict[int, tuple[Iterator[Entry], Place]] = {}  # the forks entered so far, to stop at a forged circle
     while (entry := next(entries, None)) or forks:
         if entry is None:
             entries, fork = forks.popitem()[1]

@@ -80,9 +80,10 @@ def of_entity(sql: Sql, entity: str, after: int = 0, through: int = MAX_POSITION
 
 
 def version_through(sql: Sql, entity: str, position: int) -> int:
-    """A version that parts the entity's own entries up to a position from those after it.
+    """The version that separates the entity's own entries at or before `position` from those after it.
 
-    Versions rise with positions, so searching them spares each write an index. Most readers are near the end.
+    Versions rise with positions, so a search over versions needs no index by entity and position, which would slow
+    every write. The search starts at the end, where most readers are.
     """
     statement = "SELECT version, position FROM log WHERE entity = ? AND version <= ? ORDER BY version DESC LIMIT 1"
     low, high, stride = 0, MAX_POSITION if position else 0, 1
@@ -97,7 +98,7 @@ def version_through(sql: Sql, entity: str, position: int) -> int:
 
 
 def by_id(sql: Sql, observation: str) -> Entry | None:
-    # One that was written here has its position in its id.
+    # An observation that was written here has its position in its id. One from a peer is found by `foreign_id`.
     _, seq = names.split_observation_id(observation)
     found = select(sql, "position = ? OR foreign_id = ?", seq, observation)
     return next((entry for entry in found if read_header(entry.header).id == observation), None)

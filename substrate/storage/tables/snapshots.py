@@ -19,7 +19,7 @@ _NEXT = "SELECT header, change FROM log WHERE entity = ? AND version > ? AND ver
 class Recent:
     """The states that a writer saved last, so that it need not decode them again for its next commit.
 
-    They are found by their stored bytes, so another process's write can only make one miss.
+    The key is a state's stored bytes, so another process's write can cause a miss but never a stale hit.
     """
 
     def __init__(self) -> None:
@@ -69,7 +69,7 @@ def row(entity: str, position: int, state: State) -> Row:
 
 
 def past_row(entity: str, state: State) -> Row | None:
-    """What to keep of this version, if anything."""
+    """The row for `past_snapshots`, or None if this version is not one that is kept."""
     if state.version % KEPT_EVERY or state.erased:
         return None
     return entity, state.version, state.encoded_fields, states.pack(state)

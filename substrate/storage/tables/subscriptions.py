@@ -167,7 +167,7 @@ def target(sql: Sql, id: str) -> Target | None:
 
 
 def save(sql: Sql, of: Target, progress: Progress, attempts: list[Attempt]) -> None:
-    """Record attempts, and move the cursor unless the subscription was sought meanwhile."""
+    """Record attempts, and move the cursor unless a seek has moved it meanwhile."""
     if progress.gone:
         _delete(sql, of.id)
         return
