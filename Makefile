@@ -2,26 +2,42 @@
 
 PYTHON ?= $(shell for name in python3 python3.11 python3.12 python3.13 python3.14 python; do \
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
+# PYENV_VERSION makes pyenv's stand-in for a version work, and means nothing to a real Python.
+NEWEST_PYTHON ?= $(shell for minor in 19 18 17 16 15 14 13 12; do \
+	PYENV_VERSION=3.$$minor python3.$$minor -c 'import sys; print(sys.executable)' 2>/dev/null && break; done)
 BIN := .venv/bin
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+UV := $(BIN)/uv
+# Each of these files records that an installation is up to date.
+PRODUCT := .venv/.installed-product
 INSTALLED := .venv/.installed
+EVERYTHING := --editable '.[dev,postgres,semantic,langgraph,claude-agent,openai-agents]'
 PYTEST := $(BIN)/python -m pytest -n 3 --dist worksteal
 ALSO_ON_POSTGRES := tests/store tests/signals tests/access tests/harness tests/consumers
+# These take long even to import. tests/conftest.py says which other tests are slow.
+NOT_QUICK := tests/adapters tests/inspector tests/http/test_openapi_fuzz.py
 
 # Modules are compiled as they are first imported, which is far fewer than are installed.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install run test simulate storm bench check format constraints
+.PHONY: help run demo install quick test simulate bench storm check format bounds constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 
-install: $(INSTALLED) ## Install everything into .venv, at the versions in constraints.txt
-
-run: $(INSTALLED) ## Serve ./substrate.db; ARGS="--port 8000" passes options
+run: $(PRODUCT) ## Serve ./substrate.db; ARGS="--port 8000" passes options
 	@echo 'To use the substrate command in another terminal: . "$(CURDIR)/$(BIN)/activate"'
 	@PATH="$(CURDIR)/$(BIN):$$PATH" exec $(BIN)/substrate serve $(ARGS)
 
-test: $(INSTALLED) ## Run the tests; ARGS="tests/cli -x" passes options
+demo: $(PRODUCT) ## Take a one-minute tour, with no API key
+	@PATH="$(CURDIR)/$(BIN):$$PATH" exec $(BIN)/substrate demo $(ARGS)
+
+install: $(INSTALLED) ## Install the product, its extras and the tools that develop it
+
+quick: $(INSTALLED) ## Run the tests that a change usually needs, in about a minute
+	$(PYTEST) -m 'not slow' $(addprefix --ignore ,$(NOT_QUICK)) $(ARGS)
+
+test: $(INSTALLED) ## Run all the tests; ARGS="tests/cli -x" passes options
 	$(PYTEST) $(ARGS)
 	$(if $(ARGS),,$(PYTEST) --database postgres $(ALSO_ON_POSTGRES))
 
@@ -44,22 +60,46 @@ format: $(INSTALLED) ## Fix what can be fixed of style and formatting
 	$(BIN)/ruff check --fix --exit-zero .
 	$(BIN)/ruff format .
 
+bounds: | $(UV) ## Test with the lowest versions that pyproject.toml allows, then with the newest Python and versions
+	@test -n "$(NEWEST_PYTHON)" || { echo "No Python after 3.11 was found. Name one: make bounds NEWEST_PYTHON=3.15"; exit 1; }
+	mkdir -p build
+	grep -o '"[][a-z0-9-]*>=[0-9.]*"' pyproject.toml | tr -d '"' | sed 's/\[.*\]//; s/>=/==/' > build/lowest.txt
+	$(call test_in,build/lowest,$(BIN)/python,--constraint build/lowest.txt)
+	$(call test_in,build/newest,$(NEWEST_PYTHON),--upgrade)
+
+# Arguments: a folder for a new environment, its Python, and how to choose versions.
+# The README's test is there because it starts the real server and worker, which the quick tests do not.
+define test_in
+$(UV) venv --clear --python $(2) $(1)
+$(UV) pip install --quiet --python $(1) $(3) $(EVERYTHING) pip
+$(1)/bin/python -m pytest -n 3 --dist worksteal -m 'not slow' $(ARGS)
+$(1)/bin/python -m pytest tests/test_readme.py
+endef
+
 # Needs only uv, so that it works while constraints.txt and pyproject.toml disagree.
-constraints: | $(BIN)/pip ## Pin what pyproject.toml needs in constraints.txt; ARGS=--upgrade moves the pins
-	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip compile pyproject.toml --all-extras --group bench --python $(BIN)/python --python-version 3.11 \
+constraints: | $(UV) ## Pin what pyproject.toml needs in constraints.txt; ARGS=--upgrade moves the pins
+	$(UV) pip compile pyproject.toml --all-extras --group bench --python $(BIN)/python --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file constraints.txt $(ARGS)
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Python 3.11 or later was not found. Name it: make PYTHON=/path/to/python"; exit 1; }
 	$(PYTHON) -m venv .venv
 
-.venv/.installed-bench: $(INSTALLED)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check 'pip>=25.1'  # the first with --group
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --group bench
+$(UV): | $(BIN)/pip
+	$(PIP_INSTALL) uv
+
+$(PRODUCT): pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Substrate into .venv."
+	$(PIP_INSTALL) --no-compile --constraint constraints.txt --editable .
 	@touch $@
 
-$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
-	@echo "Installing into .venv. The first time takes up to a minute."
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt --editable '.[dev,postgres,semantic,langgraph,claude-agent,openai-agents]'
+# With this many packages, uv is several times quicker than pip.
+$(INSTALLED): pyproject.toml constraints.txt | $(UV)
+	@echo "Installing Substrate, its extras and the development tools into .venv."
+	$(UV) pip install --quiet --python .venv --constraint constraints.txt $(EVERYTHING)
+	@touch $@ $(PRODUCT)
+
+.venv/.installed-bench: $(INSTALLED)
+	$(PIP_INSTALL) 'pip>=25.1'  # the first with --group
+	$(PIP_INSTALL) --constraint constraints.txt --group bench
 	@touch $@

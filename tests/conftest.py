@@ -7,6 +7,17 @@ from substrate import connect
 from tests.support import postgres as postgresql
 from tests.support.processes import TOKEN, Processes
 
+# `make quick` leaves out a test that needs one of these fixtures, or is in one of these places.
+SLOW_FIXTURES = {"processes", "postgres_server", "chromium"}
+SLOW_PATHS = (
+    "tests/storm/",
+    "tests/peers/test_sync_simulation.py",
+    "tests/store/test_semantic.py",
+    "tests/consumers/test_embed.py",
+    "tests/consumers/test_triage.py",
+    "tests/test_packaging.py",
+)
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -17,8 +28,15 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     gc.set_threshold(20_000)  # each full collection goes through every library that any test imports
     config.addinivalue_line("markers", "sqlite_only: reaches into the SQLite file, so it does not run on PostgreSQL")
+    config.addinivalue_line("markers", "slow: left out of `make quick`")
     if os.environ.get("REQUIRE_POSTGRES") and not postgresql.programs():
         raise pytest.UsageError("REQUIRE_POSTGRES is set, but PostgreSQL is not installed.")
+
+
+def pytest_itemcollected(item):
+    needs_much = SLOW_FIXTURES.intersection(item.fixturenames) or _kind_of_store(item) == "postgres"
+    if needs_much or item.nodeid.startswith(SLOW_PATHS):
+        item.add_marker("slow")
 
 
 def pytest_collection_modifyitems(config, items):

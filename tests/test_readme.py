@@ -35,7 +35,7 @@ def checkout(tmp_path):
     (scripts / "substrate").symlink_to(SUBSTRATE)
     (scripts / "activate").write_text(f'PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH"\n')
     (scripts / "pip").touch()
-    (copy / ".venv" / ".installed").touch()
+    (copy / ".venv" / ".installed-product").touch()
     return copy
 
 
