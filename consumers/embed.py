@@ -13,7 +13,7 @@ from typing import Any
 
 from consumers.kit.parking import PARKED
 from consumers.kit.retries import patiently
-from harness.agents.guard import PROTECTED_TYPES
+from harness.queries import PROTECTED_TYPES
 from substrate import Event, Forbidden, NotFound, Snapshot, Store, semantic
 from substrate.paging import every
 

@@ -7,7 +7,7 @@ from harness.errors import AgentMismatch, LeaseLost, NoCredentials, ToolError
 from harness.providers.model import Model, ModelFailure
 from harness.providers.prices import Price
 from harness.record.checkpoints import Checkpoint, Wait
-from harness.record.status import Run
+from harness.runlog.run import Run
 from harness.runs import Runs
 
 __all__ = [

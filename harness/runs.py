@@ -8,22 +8,30 @@ import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from harness.agents.agent import Agent
+from harness.agents.loading import AgentSource
 from harness.contracts.batch import Batch
+from harness.contracts.library import ContractSource
 from harness.contracts.spec import Contract
 from harness.control import branching, orders, reviews
 from harness.control.branching import PastEffect
+from harness.engine.catalog import Catalog
 from harness.engine.executor import Executor
+from harness.providers.model import Model
 from harness.record.checkpoints import Checkpoint
 from harness.record.contract import Decision
-from harness.record.status import ACTIVE, RESUMABLE_REASONS, Run, read_local_run, run_entity, runs_of
+from harness.record.status import ACTIVE, RESUMABLE_REASONS
 from harness.runlog import evidence, inbox
-from harness.runlog.journal import read_setup, replay
-from substrate import Conflict, Forbidden, Invalid, NotFound, Page
+from harness.runlog.journal import Listener
+from harness.runlog.lease import lease_length
+from harness.runlog.log import RunLog, list_runs
+from harness.runlog.run import Run
+from substrate import Conflict, Forbidden, Invalid, NotFound, Page, Store
 
 _TAKEOVER_ATTEMPTS = 5
 
 
-class Runs(Executor):
+class Runs:
     """The runs in a store.
 
     `agents` is a list, or the file or module that defines them (default `SUBSTRATE_AGENTS`). `contracts` is a
@@ -31,7 +39,41 @@ class Runs(Executor):
     `on_record` is called with each entry (`.run`, `.kind`, `.fields`, `.body`) once it is on disk.
     """
 
+    def __init__(
+        self,
+        store: Store,
+        agents: AgentSource = None,
+        *,
+        contracts: ContractSource = None,
+        model: Model | None = None,
+        lease_seconds: float | None = None,
+        on_record: Listener | None = None,
+    ) -> None:
+        self.store = store
+        self._catalog = Catalog(store, agents, contracts)
+        self._executor = Executor(store, self._catalog, model, lease_length(lease_seconds), on_record)
+
+    @property
+    def agents(self) -> Mapping[str, Agent]:
+        return self._catalog.agents
+
+    @property
+    def contracts(self) -> Sequence[Contract]:
+        return self._catalog.contracts.named
+
     # Executing
+
+    async def connect_model(self) -> Model:
+        """Make sure that runs can be executed here. Raises `NoCredentials`."""
+        return await self._executor.connect_model()
+
+    async def pick_up(self, run: Run) -> Run | None:
+        """Execute a run that has something to do and no live holder. None if not, or if another process was first."""
+        return await self._executor.pick_up(run)
+
+    def drain(self) -> None:
+        """Have each run that executes here finish its current step, then go back to the queue."""
+        self._executor.draining = True
 
     async def start(
         self,
@@ -44,19 +86,19 @@ class Runs(Executor):
         queue: bool = False,
     ) -> Run:
         """Execute a new run until it halts, or only queue it. The same id and request twice is one run."""
-        setup = await self._setup(agent, request, {} if context is None else context, budget)
-        return await self._start(new_id(agent) if id is None else id, setup, queue=queue)
+        setup = await self._catalog.setup(agent, request, {} if context is None else context, budget)
+        return await self._executor.start(self._log(new_id(agent) if id is None else id), setup, queue=queue)
 
     async def start_contract(self, contract: Contract, *, id: str | None = None, queue: bool = False) -> Run:
         """Execute a goal whose success is checked. The same id and contract twice is one run, retried if unscored."""
-        setup = await self._setup_under(contract)
+        setup = await self._catalog.setup_under(contract)
         id = new_id(contract.name) if id is None else id
-        await self._check_unused(id, setup)
-        self._library.keep(id, contract)
+        await self._executor.check_unused(self._log(id), setup)
+        self._catalog.contracts.keep(id, contract)
         if not queue:
             with contextlib.suppress(NotFound):
                 await self.retry_unscored(id)
-        return await self._start(id, setup, queue=queue)
+        return await self._executor.start(self._log(id), setup, queue=queue)
 
     async def start_batch(self, contracts: Sequence[Contract], *, id: str | None = None, queue: bool = False) -> Batch:
         """One run for each contract, named `<id>.<name>`, one after another. If any is refused, none is started."""
@@ -65,33 +107,29 @@ class Runs(Executor):
         if len(named) < len(contracts):
             raise Invalid("Two contracts in the batch have the same name. Give each a name of its own.")
         for run, contract in named.items():
-            await self._check_unused(run, await self._setup_under(contract))
+            await self._executor.check_unused(self._log(run), await self._catalog.setup_under(contract))
         return Batch(id, [await self.start_contract(each, id=run, queue=queue) for run, each in named.items()])
 
     async def retry_unscored(self, id: str) -> Run | None:
         """Check an unscored run's health here, and queue it again if that is good. Otherwise None, and no write."""
-        run = await self.get(id)
-        if run.status != "unscored":
-            return None
-        setup = await read_setup(self.store, run.entity)
-        await self._check_fit(run, setup, acting=True)
-        inspector, state = self._inspector(id, setup), await replay(self.store, run.entity, setup)
-        if inspector and await inspector.is_mended(state) and await reviews.requeue(self.store, run):
-            return await self.get(id)
+        log = self._log(id)
+        run = await log.get()
+        if run.status == "unscored" and await self._executor.requeue_if_mended(log, run):
+            return await log.get()
         return None
 
     async def resume(self, id: str) -> Run:
         """Continue a run here, taking its lease over. One with nothing to execute is returned as it is."""
+        log, executor = self._log(id), self._executor
         for _ in range(_TAKEOVER_ATTEMPTS):
-            run = await self.get(id)
-            suspect = await self._is_suspect(run)
-            if not (suspect or run.status in ACTIVE or run.reason in RESUMABLE_REASONS or await self._is_due(run)):
+            run = await log.get()
+            suspect, resumable = await executor.is_suspect(run), run.reason in RESUMABLE_REASONS
+            if not (suspect or resumable or run.status in ACTIVE or await executor.is_due(run)):
                 return run
-            reviewable = run.status == "needs_review" and run.reason in RESUMABLE_REASONS and not run.fields["stop"]
-            if reviewable and not suspect:
-                await self._check_fit(run, await read_setup(self.store, run.entity), acting=True)
+            if run.status == "needs_review" and resumable and not (suspect or run.typed.stop):
+                await executor.check_fit(log, run)
                 run = await self.review(id, "continue")
-            if halted := await self._take(run, force=True):
+            if halted := await executor.take(log, run, force=True):
                 return halted
         raise Conflict(f"The run {id} keeps changing hands. Try again.")
 
@@ -99,23 +137,28 @@ class Runs(Executor):
         self, id: str, *, turn: int, new_id: str | None = None, message: str | None = None, queue: bool = False
     ) -> Run:
         """A new run from just after a turn and its tool results. See `effects_after` for what that does not undo."""
-        run = await self._branchable(id, queue)
-        new_id = f"{id[:180]}.{secrets.token_hex(4)}" if new_id is None else new_id
-        await branching.fork(self.store, run, turn, run_entity(new_id), message)
-        self._library.share(id, new_id)
-        return await (self.get(new_id) if queue else self._attend(new_id, execute=True))
+        log = self._log(id)
+        run = await log.get()
+        await self._executor.check_fit(log, run, acting=not queue)
+        new = self._log(f"{id[:180]}.{secrets.token_hex(4)}" if new_id is None else new_id)
+        await branching.fork(log, run, turn, new, message)
+        self._catalog.contracts.share(id, new.id)
+        return await (new.get() if queue else self._executor.attend(new))
 
     async def rewind(self, id: str, *, turn: int, message: str | None = None, queue: bool = False) -> Run:
         """Take the run itself back to just after a turn. Its history and its bill stay."""
-        await branching.rewind(self.store, await self._branchable(id, queue), turn, message)
-        return await (self.get(id) if queue else self._attend(id, execute=True))
+        log = self._log(id)
+        run = await log.get()
+        await self._executor.check_fit(log, run, acting=not queue)
+        await branching.rewind(log, run, turn, message)
+        return await (log.get() if queue else self._executor.attend(log))
 
     # Deciding: these execute no step, and need neither the agents nor a key
 
     async def send(self, id: str, text: str, *, idempotency_key: str | None = None) -> None:
         """Queue a user message. It reopens a finished run. Sent twice, it is two messages unless it has a key."""
         with contextlib.suppress(Forbidden):  # a sender may have no right to read the run
-            await read_local_run(self.store, id)
+            await self._log(id).get_local()
         await self.store.write(inbox.message_write(id, text, idempotency_key))
 
     async def approve(self, id: str, step: str | None = None, *, note: str | None = None) -> Checkpoint:
@@ -139,7 +182,7 @@ class Runs(Executor):
 
         With `expect_version`, the run's version when you looked, a repeat cannot settle a later doubt.
         """
-        await orders.resolve(self.store, id, result, retry, call, expect_version)
+        await reviews.resolve(self._log(id), result, retry, call, expect_version)
         return await self.get(id)
 
     async def review(
@@ -157,13 +200,13 @@ class Runs(Executor):
         To `redirect`, `text` is the message for the model; otherwise it is a note. With `expect_version`, the
         run's version when you looked, a repeat cannot decide a later review.
         """
-        await reviews.review(self.store, id, decision, text, attempts, dollars, expect_version)
+        await reviews.review(self._log(id), decision, text, attempts, dollars, expect_version)
         return await self.get(id)
 
     async def stop(self, id: str, *, reason: str | None = None) -> Run:
         """Nothing starts once this is recorded. It returns when any effect under way has finished."""
-        await orders.request_stop(self.store, id, reason)
-        return await self._attend(id, execute=True, done=lambda run: not run.fields["stop"])
+        await orders.request_stop(self._log(id), reason)
+        return await self._executor.attend(self._log(id), done=lambda run: not run.typed.stop)
 
     async def raise_limits(
         self,
@@ -178,10 +221,13 @@ class Runs(Executor):
         """Record higher limits. A run that failed on one of them is queued again."""
         given = {"turns": turns, "tokens": tokens, "output_tokens": output_tokens}
         raised = {**given, "active_seconds": active_seconds, "dollars": dollars}
-        await orders.raise_limits(self.store, id, {name: value for name, value in raised.items() if value is not None})
+        await orders.raise_limits(self._log(id), {name: value for name, value in raised.items() if value is not None})
         return await self.get(id)
 
     # Reading
+
+    async def get(self, id: str) -> Run:
+        return await self._log(id).get()
 
     async def list(
         self,
@@ -195,13 +241,12 @@ class Runs(Executor):
         """Runs, the most recently changed first."""
         given = {"status": status, "agent": agent, "parent": parent}
         where = {name: value for name, value in given.items() if value is not None}
-        page = await self.store.list("run", where=where or None, order="-$updated", after=after, limit=limit)
-        runs = await runs_of(self.store, page.items)
-        return Page(items=[run for run in runs if where.items() <= run.fields.items()], next=page.next)
+        page = await list_runs(self.store, where or None, order="-$updated", after=after, limit=limit)
+        return Page(items=[run for run in page.items if where.items() <= run.fields.items()], next=page.next)
 
     async def wait(self, id: str) -> Run:
         """The run, once it has nothing left to execute: it has finished, or needs a person or evidence."""
-        return await self._attend(id, execute=False)
+        return await self._executor.attend(self._log(id), execute=False)
 
     async def checkpoints(
         self, id: str | None = None, *, after: str | None = None, limit: int = 100
@@ -211,12 +256,15 @@ class Runs(Executor):
 
     async def effects_after(self, id: str, turn: int) -> builtins.list[PastEffect]:
         """The calls after a turn that were not mere reads. A fork or rewind to it does not undo them."""
-        return await branching.effects_after(self.store, await self.get(id), turn)
+        return await branching.effects_after(self._log(id), turn)
 
     async def misfit(self, id: str) -> str | None:
         """Why the agents and contracts loaded here cannot continue the run, if they cannot."""
-        run = await self.get(id)
-        return await self._misfit(run, await read_setup(self.store, run.entity), acting=True)
+        log = self._log(id)
+        return await self._executor.misfit(log, await log.get())
+
+    def _log(self, id: str) -> RunLog:
+        return RunLog(self.store, id)
 
 
 def new_id(agent: str) -> str:

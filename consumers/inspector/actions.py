@@ -8,14 +8,10 @@ from typing import Any
 
 from pydantic import ConfigDict, ValidationError, validate_call
 
-from harness import Checkpoint, Run, Runs, reports
-from harness.control import branching, orders
-from harness.providers.model import Json
-from harness.record.contract import Decision
-from harness.record.status import runs_of
-from harness.runlog import evidence as waits
-from harness.runlog.journal import read_setup, replay
+from harness import Checkpoint, Run, Runs, queries, reports
 from substrate import Invalid, Store
+
+Json = dict[str, Any]
 
 _INBOX_RUNS = 100  # of each kind
 _SHOWN_EFFECTS = 50
@@ -45,43 +41,24 @@ def _action(function: Callable[..., Awaitable[Any]]) -> None:
 
 @_action
 async def inbox(runs: Runs, /) -> Json:
-    """The runs that need a person, the longest waiting first. It reads no transcript."""
-    items, more = [], False
-    for where in ({"status": "needs_review"}, {"status": "waiting", "reason": "approval"}):
-        page = await runs.store.list("run", where=where, order="$updated", limit=_INBOX_RUNS)
-        more |= page.next is not None
-        for run in await runs_of(runs.store, page.items):
-            if run.local and "checkpoints" in run.fields:  # anyone may write an entity of this type
-                steps = [each.step for each in await waits.undecided(runs.store, run)]
-                if steps or run.status == "needs_review":
-                    items.append({"run": run.id, "version": run.version, "steps": steps})
-    return {"items": items, "more": more}
+    return await queries.needing_a_person(runs.store, _INBOX_RUNS)
 
 
 @_action
 async def evidence(runs: Runs, /, *, run: str) -> Json:
-    """What there is to decide about one run, and on what grounds."""
-    store, found = runs.store, await runs.get(run)
-    setup = await read_setup(store, found.entity)
-    approvals, doubted, review = [], [], None
-    if found.local:
-        for each in await waits.undecided(store, found):
-            [opened] = (await store.history(each.entity, limit=1)).items
-            approvals.append({**each.model_dump(mode="json"), "input": opened.body["input"]})
-        if found.status == "needs_review":
-            review = await reports.review_item(store, run)
-        if found.reason == "effect_unknown":
-            state = await replay(store, found.entity, setup)
-            calls = filter(state.is_in_doubt, state.open_calls)
-            doubted = [{"call": call.id, "tool": call.name, "input": call.input} for call in calls]
-    facts = {"request": setup.request, "context": setup.context, "snapshot": found}
-    return {**facts, "approvals": approvals, "doubted": doubted, "review": review}
+    return await queries.to_decide(runs.store, run)
+
+
+@_action
+async def records(runs: Runs, /, *, run: str, after: int, limit: int) -> Json:
+    """A page of the run's history, with each record as it describes itself."""
+    page = await runs.store.history(f"run/{run}", after=after, limit=limit)
+    return {"items": list(map(queries.describe, page.items))}
 
 
 @_action
 async def turn(runs: Runs, /, *, run: str, turn: int) -> Any:
-    """The checkpoint from which a fork at this turn would start."""
-    return await branching.after_turn(runs.store, await runs.get(run), turn)
+    return await queries.after_turn(runs.store, run, turn)
 
 
 @_action
@@ -119,7 +96,7 @@ async def review(
     /,
     *,
     run: str,
-    decision: Decision,
+    decision: queries.Decision,
     text: str | None = None,
     attempts: int | None = None,
     dollars: float | None = None,
@@ -137,7 +114,7 @@ async def fork(runs: Runs, /, *, run: str, turn: int, id: str, message: str | No
 @_action
 async def stop(runs: Runs, /, *, run: str, reason: str | None = None) -> Run:
     """The order is always recorded. An effect under way may outlast the reply."""
-    await orders.request_stop(runs.store, run, reason)
+    await queries.request_stop(runs.store, run, reason)
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_STOP_SECONDS):
             await runs.stop(run, reason=reason)

@@ -22,7 +22,7 @@ from consumers.triage.pull_requests import PullRequests
 from consumers.triage.repository import Repository
 from harness import Agent, LeaseLost, Model, Runs
 from harness.contracts import Contract
-from harness.runlog.lease import lease_length
+from harness.queries import lease_length
 from substrate import EntityDeleted, Event, ExpectationFailed, Invalid, NotFound, Store, SubstrateError
 
 _DRAIN_SECONDS = 25

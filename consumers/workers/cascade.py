@@ -13,9 +13,8 @@ from functools import partial
 from consumers.kit.paging import listed
 from consumers.kit.retries import backoff
 from harness import Run, Runs
-from harness.record.status import FINISHED
-from substrate import Event, NotFound, Store, Unavailable
-from substrate.paging import every
+from harness.queries import reopened_after, stopped_at
+from substrate import Event, NotFound, Unavailable
 
 _AT_ONCE = 32
 _STOP_SECONDS = 5  # `Runs.stop` waits for the run to halt, but only its record matters here
@@ -44,16 +43,17 @@ class Cascade:
 
     async def cause(self, run: Run) -> Run | None:
         """The ancestor whose stop has yet to reach this run."""
-        if run.finished or run.fields.get("stop") or not run.local:
+        if run.finished or run.typed.stop or not run.local:
             return None
         line = [run]
-        while isinstance(parent := line[-1].fields.get("parent"), str) and all(each.id != parent for each in line):
+        while isinstance(parent := line[-1].typed.parent, str) and all(each.id != parent for each in line):
             try:
                 ancestor = await self._runs.get(parent)
             except NotFound:
                 return None
-            if (position := _stopped_at(ancestor)) is not None:
-                reopened = [await _reopened_after(self._runs.store, each, position) for each in line]
+            if (position := stopped_at(ancestor)) is not None:
+                # If someone has reopened one of them since, that later decision stands.
+                reopened = [await reopened_after(self._runs.store, each, position) for each in line]
                 return None if any(reopened) else ancestor
             line.append(ancestor)
         return None
@@ -75,7 +75,7 @@ class Cascade:
                 self.check(id)
 
     async def _descend_if_stopped(self, id: str) -> None:
-        if _stopped_at(await self._runs.get(id)) is None:
+        if stopped_at(await self._runs.get(id)) is None:
             return
         seen, parents = {id}, [id]
         while parents:
@@ -112,23 +112,3 @@ async def _persist(step: Step, id: str) -> None:
                 return await step(id)
             except Unavailable:
                 await asyncio.sleep(next(waits))  # the worker reports the outage
-
-
-def _stopped_at(run: Run) -> int | None:
-    """The position at which the run was told to stop, with which that observation's id ends."""
-    field = "stop" if run.fields.get("stop") else "status" if run.status == "stopped" else None
-    return None if field is None else int(run.provenance[field].rpartition("-")[2])
-
-
-async def _reopened_after(store: Store, run: Run, position: int) -> bool:
-    """Whether someone has reopened or rewound the run since. That later decision stands."""
-    finished = False
-    async for observation in every(store.history, run.entity):
-        if observation.writer.origin is not None or observation.kind == "reasserted":
-            continue
-        was_finished = finished
-        if "status" in observation.fields:
-            finished = observation.fields["status"] in FINISHED
-        if observation.position > position and (observation.kind == "rewound" or (was_finished and not finished)):
-            return True
-    return False

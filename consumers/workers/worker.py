@@ -12,13 +12,11 @@ import weakref
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from consumers.kit.paging import listed
 from consumers.kit.retries import backoff
 from consumers.workers.cascade import Cascade
 from consumers.workers.unscored import Recovery
 from consumers.workers.wakeups import Wakeups
-from harness import AgentMismatch, LeaseLost, Run, Runs
-from harness.record.status import UNSETTLED
+from harness import AgentMismatch, LeaseLost, Run, Runs, queries
 from substrate import Event, Invalid, NotFound, Unavailable
 
 RETRY_SECONDS = 5
@@ -92,17 +90,10 @@ class Worker:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def _catch_up(self) -> None:
-        async for snapshot in listed(self._runs.store, "run", {"status": {"$in": UNSETTLED}}):
-            run = Run.of(snapshot)
-            if run.fields.get("parent"):
-                self._cascade.check(run.id)
-            self._look_at(run.id)
-        async for inbox in listed(self._runs.store, "message", {"unread": True}):
-            self._look_at(inbox.entity.partition("/")[2])
-        # What a peer wrote to a run of ours may hide its status from the list above.
-        async for snapshot in listed(self._runs.store, "run", {}):
-            if snapshot.conflicts or len({id.partition("-")[0] for id in snapshot.provenance.values()}) > 1:
-                self._look_at(snapshot.entity.partition("/")[2])
+        async for id, is_child in queries.runs_to_look_at(self._runs.store):
+            if is_child:
+                self._cascade.check(id)
+            self._look_at(id)
 
     def _notice(self, event: Event) -> None:
         for id in self._wakeups.woken_by(event):
@@ -173,9 +164,7 @@ class Worker:
             self._look_in(id, RETRY_SECONDS)  # the ancestor may be reopened before the stop is written
             return
         # The watch and the timer are set before the harness looks, so that nothing falls between them.
-        ours = str(run.fields.get("agent")) in self._runs.agents
-        steps = run.fields.get("checkpoints", ()) if run.status == "waiting" else ()  # deleting one ends its wait
-        self._wakeups.watch(id, [*run.waiting_on, *(f"checkpoint/{id}/{step}" for step in steps)] if ours else ())
+        self._wakeups.watch(id, queries.wakers(run) if str(run.typed.agent) in self._runs.agents else ())
         if run.available_at and (seconds := _seconds_until(run.available_at)) > 0:
             self._look_in(id, seconds)
         try:
@@ -186,14 +175,14 @@ class Worker:
             self._leave(run, error)
             return
         if halted:
-            log.info("Run %s: %s (%s) at turn %s", id, halted.status, halted.reason, halted.fields.get("turns"))
+            log.info("Run %s: %s (%s) at turn %s", id, halted.status, halted.reason, halted.typed.turns)
         elif not run.is_held and (await self._runs.get(id)).version != run.version:
             self._look_at(id)  # any write at all keeps the lease from being taken, even one that is no signal here
 
     def _leave(self, run: Run, error: AgentMismatch) -> None:
         """Nothing but a change to the run brings it back, and each agent or contract is reported once."""
         self._wakeups.watch(run.id, ())
-        missing = str(run.fields.get("contract_hash") or run.fields.get("agent"))
+        missing = str(run.typed.contract_hash or run.typed.agent)
         if missing not in self._misfits and len(self._misfits) < _MOST_MISFITS:
             self._misfits.add(missing)
             log.warning("%s It is left for another worker, as are any more like it.", error)

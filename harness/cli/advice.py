@@ -4,7 +4,8 @@ import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from harness.record.status import LIMIT_REASONS, RESUMABLE_REASONS, Run
+from harness.record.status import LIMIT_REASONS, RESUMABLE_REASONS
+from harness.runlog.run import Run
 
 
 def command(verb: str, id: str, options: str = "") -> str:
@@ -14,7 +15,7 @@ def command(verb: str, id: str, options: str = "") -> str:
 
 def carry_on(id: str, run: Run | None) -> str:
     """`run` is None for someone who may not read it."""
-    options = "--contracts DIR" if run and run.fields.get("contract") else ""
+    options = "--contracts DIR" if run and run.typed.contract else ""
     worker = f"substrate worker {options}".strip()
     return f"`{worker}` or {command('resume', id, options)} will take it from here."
 
@@ -36,7 +37,7 @@ def next_step(run: Run, undecided: Sequence[str] | None = None, doubted: Sequenc
     if undecided:
         return f"Decide with {_either(id, undecided[0])}."
     if run.reason == "approval" and undecided is None:
-        if len(steps := run.fields["checkpoints"]) == 1:
+        if len(steps := run.typed.checkpoints) == 1:
             return f"Read the request with {command('show', id)}, then {_either(id, steps[0])}."
         return f"Read the requests with {command('show', id)}, which says how to decide each."
     if run.reason == "approval":
@@ -55,7 +56,7 @@ def next_step(run: Run, undecided: Sequence[str] | None = None, doubted: Sequenc
     if limit := LIMIT_REASONS.get(run.reason or ""):
         return f"To go on, raise the limit: {command('limits', id, '--' + limit.replace('_', '-') + ' N')}."
     if run.reason == "budget_exhausted":
-        budget = shlex.quote(str(run.fields.get("budget")))
+        budget = shlex.quote(str(run.typed.budget))
         return f"To go on: `substrate observe {budget} limit_microdollars=N`, then {command('resume', id)}."
     if run.reason in RESUMABLE_REASONS:
         return f"Once that is mended, {command('resume', id)} continues it."

@@ -46,6 +46,6 @@ def _report(batch: Batch, *, as_json: bool) -> None:
         kit.note("`substrate run review` shows the runs that need a person.")
     for run in batch.runs:
         if run.status == "unscored":
-            kit.note(kit.plain(f"{run.id}: {' '.join(run.fields['detail'].split())}"))
+            kit.note(kit.plain(f"{run.id}: {' '.join((run.typed.detail or '').split())}"))
     if batch.counts["unscored"]:
         kit.note(kit.plain(f"Once that is mended, the same command with --id {shlex.quote(batch.id)} retries them."))

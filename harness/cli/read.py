@@ -11,10 +11,11 @@ from harness.cli.shared import agents_option
 from harness.providers.prices import dollars
 from harness.record.checkpoints import Answer, Checkpoint
 from harness.record.setup import Setup
-from harness.record.status import Run, Status
+from harness.record.status import Status
 from harness.reports.reviewing import place
 from harness.runlog import evidence, inbox
-from harness.runlog.journal import read_setup, replay
+from harness.runlog.log import RunLog
+from harness.runlog.run import Run
 from harness.runs import Runs
 from substrate import NotFound, Store, SubstrateError
 from substrate.cli import kit
@@ -36,17 +37,18 @@ async def show(store: Store, id: str, agents: str | None, as_json: bool) -> None
     if as_json:
         kit.print_json(run)
         return
-    setup = await read_setup(store, run.entity)
+    log = RunLog(store, id)
+    setup = await log.setup()
     kit.print_pairs(await _overview(store, run, setup))
     if run.output:
         kit.say(f"\n{run.output}")
-    asked = {step: place for place, step in enumerate(run.fields["checkpoints"])}
+    asked = {step: place for place, step in enumerate(run.typed.checkpoints)}
     steps = sorted(await open_steps(runs, id), key=lambda step: asked.get(step[0].step, len(asked)))
     for checkpoint, answer in steps:
         await _print_checkpoint(store, checkpoint, answer, setup)
-    doubted = await _print_in_doubt(store, run, setup) if run.reason == "effect_unknown" else []
+    doubted = await _print_in_doubt(log) if run.reason == "effect_unknown" else []
     answered = run.status == "waiting" and any(answer for _, answer in steps)
-    reopened = run.finished and await inbox.unread(store, id, run.fields["messages_read"])
+    reopened = run.finished and await inbox.unread(store, id, run.typed.messages_read)
     advice = next_step(run, undecided(steps), doubted)
     if run.local and (run.status == "queued" or abandoned(run) or answered or reopened):
         start = "This run has an unread message, and" if reopened else "This run"
@@ -87,8 +89,8 @@ def undecided(steps: Steps) -> list[str]:
 
 
 async def _overview(store: Store, run: Run, setup: Setup) -> dict[str, Any]:
-    fields = run.fields
-    limits, source = fields["limits"], fields.get("forked_from")
+    fields = run.typed
+    limits, source = fields.limits, fields.forked_from
     most = "no limit" if limits.get("dollars") is None else dollars(limits["dollars"] * 1e6)
     return {
         "run": run.id,
@@ -97,23 +99,23 @@ async def _overview(store: Store, run: Run, setup: Setup) -> dict[str, Any]:
         "prompt sha256": setup.prompt.get("sha256"),
         "prompt commit": setup.prompt.get("commit"),
         "request": setup.request,
-        "parent": fields.get("parent"),
+        "parent": fields.parent,
         "forked from": source and f"{source['run']}, after turn {source['turn']}",
-        "contract": fields.get("contract"),
+        "contract": fields.contract,
         "contract step": place(run),
-        "goal": setup.contract and setup.contract.steps[min(fields["step"], fields["steps"]) - 1].goal,
-        "failure": fields.get("failure"),
+        "goal": setup.contract and setup.contract.steps[min(fields.step, fields.steps) - 1].goal,
+        "failure": fields.failure,
         "status": _status(run),
         "reason": run.reason,
-        "detail": fields.get("detail"),
-        "stopping": fields.get("stop"),
-        "turns": f"{fields['turns']:,} of {limits['turns']:,}",
-        "tokens": f"{fields['tokens']:,} of {limits['tokens']:,} ({limits['output_tokens']:,} output tokens a reply)",
-        "active": f"{fields['active_seconds']:,.1f} of {limits['active_seconds']:,g} seconds",
-        "cost": f"{dollars(fields['microdollars'])} of {most}",
-        "budget": await _budget(store, fields["budget"]) if fields.get("budget") else None,
-        "in flight": ", ".join(fields["in_flight"]) or None,
-        "lease until": fields.get("lease_expires_at"),
+        "detail": fields.detail,
+        "stopping": fields.stop,
+        "turns": f"{fields.turns:,} of {limits['turns']:,}",
+        "tokens": f"{fields.tokens:,} of {limits['tokens']:,} ({limits['output_tokens']:,} output tokens a reply)",
+        "active": f"{fields.active_seconds:,.1f} of {limits['active_seconds']:,g} seconds",
+        "cost": f"{dollars(fields.microdollars)} of {most}",
+        "budget": await _budget(store, fields.budget) if fields.budget else None,
+        "in flight": ", ".join(fields.in_flight) or None,
+        "lease until": fields.lease_expires_at,
         "updated": run.updated_at,
         "version": run.version,
     }
@@ -144,9 +146,8 @@ async def _print_checkpoint(store: Store, checkpoint: Checkpoint, answer: Answer
     )
 
 
-async def _print_in_doubt(store: Store, run: Run, setup: Setup) -> list[str]:
-    state = await replay(store, run.entity, setup)
-    calls = [call for call in state.open_calls if state.is_in_doubt(call)]
+async def _print_in_doubt(log: RunLog) -> list[str]:
+    calls = (await log.replay()).calls_in_doubt
     for call in calls:
         kit.say()
         kit.print_pairs({"call in doubt": call.id, "tool": call.name, "input": call.input})
@@ -169,7 +170,7 @@ async def _fields(store: Store, entity: str) -> dict[str, Any]:
 
 
 def _row(run: Run) -> list[object]:
-    get = run.fields.get
+    get = run.fields.get  # not typed, since a stray entity of this type should show blanks and not zeros
     cost = dollars(get("microdollars"))
     return [run.id, get("agent"), _status(run), get("turns"), get("tokens"), cost, run.updated_at, run.reason]
 

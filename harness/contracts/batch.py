@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from harness.providers.model import Json
-from harness.record.status import Run
+from harness.runlog.run import Run
 
 _SCORED = ("succeeded", "needs_review", "failed", "stopped")
 
@@ -34,6 +34,6 @@ class Batch:
             "counts": dict(sorted(self.counts.items())),
             "scored": self.scored,
             "pass_rate": self.pass_rate,
-            "microdollars": sum(run.fields["microdollars"] for run in self.runs),
+            "microdollars": sum(run.typed.microdollars for run in self.runs),
             "runs": [{"id": run.id, **{name: run.fields[name] for name in shown}} for run in self.runs],
         }

@@ -8,15 +8,17 @@ from harness.agents.guard import for_tools
 from harness.contracts.commands import has_program
 from harness.contracts.files import fingerprints
 from harness.contracts.gate import Scene, Verdict, describe_gate
-from harness.contracts.gates import check, check_health
+from harness.contracts.gates import check as check_gate
+from harness.contracts.gates import check_health
 from harness.contracts.spec import Contract
-from harness.record.contract import Checked, Hashes
+from harness.record.contract import Hashes
+from harness.record.kinds.checks import Checked
 from harness.record.progress import Check, digest
 from harness.record.state import State
 from substrate import Store
 
 
-class Inspector:
+class Checker:
     """`no_model` says why the model cannot be asked here, if it cannot."""
 
     def __init__(self, contract: Contract, store: Store, run: str, no_model: str | None) -> None:
@@ -41,7 +43,7 @@ class Inspector:
     async def _fitness(self, state: State) -> tuple[Verdict, Hashes | None]:
         """Health, and the first hashes of the files to leave unchanged. A path without one would protect nothing."""
         contract, verdict = self._contract, await self.health()
-        if not (verdict.passed and contract.unchanged and state.fields["baseline"] is None):
+        if not (verdict.passed and contract.unchanged and state.fields.baseline is None):
             return verdict, None
         hashes = await asyncio.to_thread(fingerprints, contract, contract.unchanged)
         if missing := [name for name, found in hashes.items() if found is None]:
@@ -52,7 +54,7 @@ class Inspector:
             return Verdict("failed", said, retry=False, kind="health"), None
         return verdict, hashes
 
-    async def inspect(self, wanted: Check, state: State) -> Checked:
+    async def check(self, wanted: Check, state: State) -> Checked:
         verdict, hashes = await self._look(wanted, state)
         sick = None
         if verdict.result == "failed" and wanted.what != "health" and not (health := await self.health()).passed:
@@ -60,8 +62,8 @@ class Inspector:
         scored = verdict.result == "failed" and sick is None and wanted.what in ("gate", "recheck", "artifacts")
         return Checked(
             what=wanted.what,
-            step=state.fields["step"],
-            attempt=state.fields["attempt"],
+            step=state.fields.step,
+            attempt=state.fields.attempt,
             number=wanted.number,
             result=verdict.result,
             output=verdict.output,
@@ -70,7 +72,7 @@ class Inspector:
             sick=sick,
             counted=scored and not state.progress.excused,
             hashes=hashes,
-        )
+        ).with_its_fields()
 
     async def _look(self, wanted: Check, state: State) -> tuple[Verdict, Hashes | None]:
         contract, index = self._contract, (wanted.number or 0) - 1
@@ -78,7 +80,7 @@ class Inspector:
             return await self._fitness(state)
         if wanted.what == "unchanged":
             hashes = await asyncio.to_thread(fingerprints, contract, contract.unchanged)
-            if digest(hashes) == state.fields["baseline"]:
+            if digest(hashes) == state.fields.baseline:
                 return Verdict("passed", kind="file"), hashes
             before = state.progress.baseline  # a fork from turn 0 has only the one hash over them all
             names = [name for name in hashes if before is None or before.get(name) != hashes[name]]
@@ -90,13 +92,13 @@ class Inspector:
             return Verdict("passed", kind="file"), hashes
         scene = self._scene_for(state.answers.get(index + 1, "") if wanted.what == "recheck" else state.answer)
         if wanted.what == "stop":
-            met = await check(contract.stop_if[index], scene)
+            met = await check_gate(contract.stop_if[index], scene)
             if met.result == "broken":
                 return met, None
             said = f"{describe_gate(contract.stop_if[index])}\n{met.output}".strip()
             return Verdict("failed" if met.passed else "passed", said if met.passed else "", kind=met.kind), None
         step = contract.steps[index]
-        verdict = await check(step.gate, scene)
+        verdict = await check_gate(step.gate, scene)
         return replace(verdict, retry=verdict.retry and step.retry), None
 
     def _scene_for(self, output: str) -> Scene:

@@ -1,22 +1,24 @@
-"""Recording a person's decision about a run in review, and queueing an unscored one. Neither executes anything.
+"""What a person decides about a run in review: what became of a call in doubt, and whether the run goes on.
 
-Each expects the run's version, so of two people who decide at once, one is told that it was already decided.
+Each decision expects the run's version, so of two people who decide at once, one is told that it was already decided.
 """
 
 import dataclasses
 from typing import get_args
 
 from harness.agents.agent import Limits
-from harness.control import returned
 from harness.providers.model import Json
-from harness.record import entries
-from harness.record.contract import RETRIED, REVIEWED, Decision, Reviewed
-from harness.record.status import LIMIT_REASONS, Run, read_local_run
+from harness.record.base import Record
+from harness.record.contract import Decision
+from harness.record.fields import QUEUED, RunFields
+from harness.record.kinds.calls import RetryAllowed, ToolResult
+from harness.record.kinds.orders import Reviewed
+from harness.record.status import LIMIT_REASONS
 from harness.runlog.inbox import message_write
-from harness.runlog.journal import read_setup
-from harness.runlog.own_history import reassert
-from harness.text import one_line
-from substrate import Conflict, ExpectationFailed, Invalid, Store
+from harness.runlog.log import RunLog
+from harness.runlog.run import Run
+from harness.text import one_line, render
+from substrate import Conflict, Invalid, NotFound
 
 MAX_ATTEMPTS_ADDED = 100
 # After these the model's own reply is the last message, and a request cannot end with that.
@@ -24,9 +26,26 @@ _NEEDS_A_MESSAGE = ("output_limit", "refusal", "invalid_reply", "unknown_stop_re
 _GO_ON = "Your last reply could not be used. A person has looked at it, and asks you to continue."
 
 
+async def resolve(log: RunLog, result: str | None, retry: bool, call: str | None, expect_version: int | None) -> None:
+    if (result is not None) == retry:
+        raise Invalid("Say what you found: give the call's result, or ask for a retry if it had no effect.")
+    run = await _as_seen(log, expect_version)
+    if run.reason != "effect_unknown":
+        raise Conflict(f"The run {run.id} is {run.status}, with no call in doubt. There is nothing to resolve.")
+    state = await log.replay()
+    chosen = [each for each in state.calls_in_doubt if call in (None, each.id)]
+    if len(chosen) != 1:
+        choices = ", ".join(f"{each.id} ({each.name})" for each in state.calls_in_doubt)
+        raise (Conflict if chosen else NotFound)(f"The calls in doubt are: {choices}. Name one of them.")
+    if retry:
+        found: Record = RetryAllowed.of(state, chosen[0])
+    else:
+        found = ToolResult.of(state, chosen[0], render(result), source="person")
+    await _record(log, run, found.setting(QUEUED))
+
+
 async def review(
-    store: Store,
-    id: str,
+    log: RunLog,
     decision: Decision,
     text: str | None,
     attempts: int | None,
@@ -34,66 +53,68 @@ async def review(
     expect_version: int | None,
 ) -> None:
     _check_arguments(decision, text, attempts, dollars)
-    run = await read_as_seen(store, id, expect_version)
+    run = await _as_seen(log, expect_version)
     if run.status != "needs_review":
-        raise Conflict(f"The run {id} is {run.status}, and awaits no review. `substrate run review` lists which do.")
-    fields: Json = {**entries.QUEUED, "orders": run.fields["orders"] + 1}
-    message, added = None, 0
+        raise Conflict(
+            f"The run {run.id} is {run.status}, and awaits no review. `substrate run review` lists which do."
+        )
+    fields = QUEUED | RunFields(orders=run.typed.orders + 1)
     if decision == "stop":
-        fields["stop"] = one_line(text or "") or "Stopped in review."
-    else:
-        if run.reason == "effect_unknown":
-            raise Conflict(
-                f"The run {id} has a call that may have taken effect, so it cannot simply go on. "
-                "Record what happened with `substrate run resolve`, or stop it."
-            )
-        if run.reason == "restored" and decision == "continue" and (done := await returned.effects(store, run)):
-            raise Conflict(
-                f"A peer's copy shows that the run {id} went on after the backup and called {', '.join(done[:10])}. "
-                "To continue would do that again. Stop it, or redirect it with what has been done."
-            )
-        added = _attempts(run, attempts)
-        fields |= {"attempts": run.fields["attempts"] + added} if added else {}
-        fields["limits"] = _limits(run, (await read_setup(store, run.entity)).limits, dollars)
-        message = text if decision == "redirect" else _GO_ON if run.reason in _NEEDS_A_MESSAGE else None
-    said = Reviewed(decision=decision, text=text, attempts=added, dollars=dollars)
-    mail = [message_write(id, message)] if message else []
-    try:
-        expect = {"version": await reassert(store, run)}
-        await store.write_all([*decision_writes(run, said, fields=fields, expect=expect), *mail])
-    except ExpectationFailed:
-        raise Conflict(f"The run {id} changed meanwhile, so nothing was recorded. Look at it again.") from None
+        fields.stop = one_line(text or "") or "Stopped in review."
+        await _record(log, run, decision_on(run, decision, text).setting(fields))
+        return
+    if run.reason == "effect_unknown":
+        raise Conflict(
+            f"The run {run.id} has a call that may have taken effect, so it cannot simply go on. "
+            "Record what happened with `substrate run resolve`, or stop it."
+        )
+    if run.reason == "restored" and decision == "continue" and (lost := await log.effects_lost()):
+        tools = ", ".join(call.tool for call in lost[:10])
+        raise Conflict(
+            f"A peer's copy shows that the run {run.id} went on after the backup and called {tools}. "
+            "To continue would do that again. Stop it, or redirect it with what has been done."
+        )
+    if added := _attempts(run, attempts):
+        fields.attempts = run.typed.attempts + added
+    fields.limits = _limits(run, (await log.setup()).limits, dollars)
+    message = text if decision == "redirect" else _GO_ON if run.reason in _NEEDS_A_MESSAGE else None
+    mail = [message_write(run.id, message)] if message else []
+    await _record(log, run, decision_on(run, decision, text, added, dollars).setting(fields, mail))
 
 
-async def read_as_seen(store: Store, id: str, version: int | None) -> Run:
-    """The run, if it is at the version that a person looked at. Its next halt is not theirs to decide."""
+def decision_on(
+    run: Run, decision: Decision, text: str | None = None, attempts: int = 0, dollars: float | None = None
+) -> Reviewed:
+    """The record of a decision. It is also noted on the run's failure, if there is one."""
+    failure = run.typed.failure
+    noted = [{"entity": failure, "kind": Reviewed.KIND, "fields": {"decision": decision}}] if failure else []
+    return Reviewed(
+        decision=decision,
+        text=text,
+        attempts=attempts,
+        dollars=None if dollars is None else float(dollars),
+        reason=run.reason,
+        failure=failure,
+        also=noted,
+    )
+
+
+async def _as_seen(log: RunLog, version: int | None) -> Run:
+    """The run, if it is at the version that a person looked at. A decision must not land on a later halt."""
     if version is not None and (type(version) is not int or version < 1):
         raise Invalid(f"The version to expect is {version!r:.40}. Give the run's version, a whole number from 1.")
-    run = await read_local_run(store, id)
+    run = await log.get_local()
     if version not in (None, run.version):
         raise Conflict(
-            f"The run {id} is at version {run.version}, not {version}, so nothing was recorded. "
+            f"The run {run.id} is at version {run.version}, not {version}, so nothing was recorded. "
             "This may be decided already. Look at it again with `substrate run show`."
         )
     return run
 
 
-def decision_writes(run: Run, said: Reviewed, **more: Json) -> list[Json]:
-    """The record of a decision, on the run and on its failure. `more` is added to the run's write."""
-    failure = run.fields.get("failure")
-    body = {**said.model_dump(), "reason": run.reason, "failure": failure}
-    noted = [{"entity": failure, "kind": REVIEWED, "fields": {"decision": said.decision}}] if failure else []
-    return [{"entity": run.entity, "kind": REVIEWED, "body": body, **more}, *noted]
-
-
-async def requeue(store: Store, run: Run) -> bool:
-    """False if the run has changed since it was read."""
-    fields = {**entries.QUEUED, "retries": run.fields["retries"] + 1}
-    try:
-        await store.observe(run.entity, fields, kind=RETRIED, expect={"version": await reassert(store, run)})
-    except ExpectationFailed:
-        return False
-    return True
+async def _record(log: RunLog, run: Run, record: Record) -> None:
+    if not await log.append(run, record):
+        raise Conflict(f"The run {run.id} changed meanwhile, so nothing was recorded. Look at it again.")
 
 
 def _check_arguments(decision: str, text: str | None, attempts: int | None, dollars: float | None) -> None:
@@ -110,8 +131,8 @@ def _check_arguments(decision: str, text: str | None, attempts: int | None, doll
 
 
 def _attempts(run: Run, given: int | None) -> int:
-    if run.fields.get("contract"):
-        return given or int(run.fields["attempt"] > run.fields["attempts"])
+    if run.typed.contract:
+        return given or int(run.typed.attempt > run.typed.attempts)
     if given:
         raise Invalid(f"The run {run.id} has no contract, so it has no attempts to add to. Leave them out.")
     return 0
@@ -119,7 +140,7 @@ def _attempts(run: Run, given: int | None) -> int:
 
 def _limits(run: Run, first: Json, dollars: float | None) -> Json:
     """The limit that was met grows by what the run began with. Money is only ever added by name."""
-    limits, met = dict(run.fields["limits"]), LIMIT_REASONS.get(run.reason or "")
+    limits, met = dict(run.typed.limits), LIMIT_REASONS.get(run.reason or "")
     if dollars is not None:
         if limits["dollars"] is None:
             raise Invalid(f"The run {run.id} has no money limit to add to. Leave the dollars out.")

@@ -10,21 +10,23 @@ from datetime import UTC, datetime
 from harness.agents.agent import Agent
 from harness.agents.guard import for_tools
 from harness.agents.tools import ChildStarter, ToolContext
-from harness.contracts.checker import Inspector
+from harness.contracts.checker import Checker
 from harness.engine import compaction, tool_calls
 from harness.engine.tool_calls import Attempt, Result
 from harness.providers.model import Model, ModelFailure, check_whole
-from harness.record import entries
+from harness.record.base import Record
 from harness.record.checkpoints import Wait
+from harness.record.kinds.calls import CheckpointOpened, ToolResult, ToolTimedOut
+from harness.record.kinds.conversation import Compacted, ModelFailed, ModelTurn
 from harness.record.progress import Check
-from harness.record.state import Call, Entry, State
+from harness.record.state import Call, State
 from harness.runlog.journal import Journal
 from harness.text import describe
 
 MODEL_TIMEOUT_SECONDS = 900
 
-# An entry's fields depend on the state at the moment when it is added. None: there is nothing to record.
-Outcome = Callable[[State], Entry] | None
+# A record's fields depend on the state at the moment when it is added. None: there is nothing to record.
+Outcome = Callable[[State], Record] | None
 
 
 class Actor:
@@ -34,12 +36,15 @@ class Actor:
         agent: Agent,
         model: Model | None,
         start_child: ChildStarter,
-        inspector: Inspector | None,
+        checker: Checker | None,
     ) -> None:
         """Only a contract run can be without a model: its health check then keeps it from asking."""
-        self._journal, self._model, self._start_child, self._inspector = journal, model, start_child, inspector
+        self._journal = journal
+        self._model = model
+        self._start_child = start_child
+        self._checker = checker
         self._tools = {tool.name: tool for tool in agent.tools}
-        self._store = for_tools(journal.store)
+        self._store = for_tools(journal.log.store)
         # A deploy may add a gate to a run that is under way, but never takes one away.
         self.gated = {*journal.state.setup.gated, *(tool.name for tool in agent.tools if tool.approval)}
         self.reconcilable = {tool.name for tool in agent.tools if tool.reconcile}
@@ -53,20 +58,20 @@ class Actor:
             message = check_whole(reply, can_shorten=len(state.messages) > 1)
             if compact:
                 text = compaction.opening(state, message)
-                return lambda state: entries.compacted(state, text, message.get("usage") or {})
-            return lambda state: entries.model_turn(state, message)
+                return lambda state: Compacted.of(state, text, message.get("usage") or {})
+            return lambda state: ModelTurn.of(state, message)
         except ModelFailure as error:
             failure = error
         except TimeoutError:
             failure = ModelFailure("The model did not answer in time.", retryable=True, cost_unknown=True)
         except Exception as error:
             failure = ModelFailure(describe(error), retryable=False)
-        return lambda state: entries.model_failure(state, failure)
+        return lambda state: ModelFailed.of(state, failure)
 
     async def check(self, check: Check) -> Outcome:
-        assert self._inspector
-        found = await self._inspector.inspect(check, self._journal.state)
-        return lambda state: entries.checked(state, found)
+        assert self._checker
+        found = await self._checker.check(check, self._journal.state)
+        return lambda state: found
 
     async def vet(self, call: Call) -> Outcome:
         tool, found = self._tools[call.name], await tool_calls.vet(self._attempt(call))
@@ -77,9 +82,9 @@ class Actor:
         return self._parking(call, wait, approval=True) if found else None
 
     async def perform(self, call: Call, *, again: bool) -> Outcome:
-        result = await tool_calls.perform(self._attempt(call), self._journal.store, again=again)
+        result = await tool_calls.perform(self._attempt(call), self._journal.log.store, again=again)
         if result is None:
-            return lambda state: entries.tool_timeout(call)
+            return lambda state: ToolTimedOut(call=call.id, tool=call.name)
         if isinstance(result, Wait):
             return self._parking(call, result, approval=False)
         if again and not result.ran:
@@ -96,11 +101,11 @@ class Actor:
             return None
         if isinstance(result, Wait):
             return self._parking(call, result, approval=False)
-        return lambda state: entries.tool_result(state, call, result.content, source="reconcile")
+        return lambda state: ToolResult.of(state, call, result.content, source="reconcile")
 
     def _parking(self, call: Call, wait: Wait, *, approval: bool) -> Outcome:
-        run, nonce = self._journal.id, secrets.token_hex(4)
-        return lambda state: entries.checkpoint(state, run, call, wait, nonce, datetime.now(UTC), approval=approval)
+        run, nonce = self._journal.log.id, secrets.token_hex(4)
+        return lambda state: CheckpointOpened.of(state, run, call, wait, nonce, datetime.now(UTC), approval=approval)
 
     def _attempt(self, call: Call) -> Attempt:
         tool = self._tools[call.name]
@@ -111,9 +116,9 @@ class Actor:
 
     def _context(self, call: Call) -> ToolContext:
         journal, state = self._journal, self._journal.state
-        key = "\n".join([state.setup.nonce, journal.entity, str(state.replies), call.id])
+        key = "\n".join([state.setup.nonce, journal.log.entity, str(state.replies), call.id])
         return ToolContext(
-            run_id=journal.id,
+            run_id=journal.log.id,
             context=copy.deepcopy(state.setup.context),
             idempotency_key=hashlib.sha256(key.encode()).hexdigest()[:32],
             store=self._store,
@@ -122,6 +127,6 @@ class Actor:
 
 
 def _recording(call: Call, result: Result) -> Outcome:
-    return lambda state: entries.tool_result(
+    return lambda state: ToolResult.of(
         state, call, result.content, is_error=result.is_error, outcome=None if result.ran else "not_run"
     )

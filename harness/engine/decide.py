@@ -18,12 +18,15 @@ from harness.engine.steps import (
     Step,
     Vet,
 )
-from harness.providers.model import Json
 from harness.providers.prices import dollars, worst_cost
 from harness.record import progress
 from harness.record.contract import Terms
+from harness.record.fields import MODEL_CALL
+from harness.record.kinds.checks import Instructed
+from harness.record.kinds.conversation import ModelFailed
 from harness.record.progress import Check
-from harness.record.state import MODEL_CALL, Call, State
+from harness.record.state import Call, State
+from substrate.backoff import delay
 
 MAX_MODEL_ATTEMPTS = 5
 MAX_PARALLEL_CALLS = 16
@@ -46,7 +49,7 @@ class Now(NamedTuple):
     jitter: float = 1.0  # from 0.5 to 1
     gated: Collection[str] = ()  # the tools that may need approval
     reconcilable: Collection[str] = ()  # the tools that can find out what became of a call
-    # What has been done here, and left no record since it changed nothing.
+    # What this process has done that left no record, since it changed nothing.
     vetted: Collection[str] = ()
     reconciled: Collection[str] = ()
     consulted: bool = False
@@ -54,7 +57,7 @@ class Now(NamedTuple):
 
 
 def decide(state: State, now: Now) -> Step:
-    if state.fields["stop"]:
+    if state.fields.stop:
         return _stop(state, now)
     if any(name in now.running for name in (MODEL_CALL, PAUSE, CHECK)):
         return AwaitOutcome([PAUSE] if now.draining else [])
@@ -65,26 +68,26 @@ def decide(state: State, now: Now) -> Step:
 
 
 def _under_contract(state: State, terms: Terms, usual: Step, now: Now) -> Step:
-    """The only way to `completed` is through a whole round of checks in the last step."""
-    stands, step = state.progress, state.fields["step"]
+    """`usual` is the step that a run without a contract would take. This one completes only once its checks pass."""
+    stands, step = state.progress, state.fields.step
     if found := stands.setback:
-        if reason := progress.why_it_ends(found, state.fields):
+        if reason := progress.why_it_ends(found, stands.may_retry, state.fields):
             said = f"The environment is not healthy. {found.sick}" if found.sick is not None else found.output
             return Halt(reason, f"{progress.what_failed(terms, found)} {said}".strip())
-        return Instruct(progress.another_try(terms, state.fields, found))
+        return Instruct(Instructed.another_try(terms, state.fields, found))
     if usual != Halt("completed"):
         return Check("health") if isinstance(usual, AskModel) and not stands.healthy else usual
     if left := progress.round_of(terms, step)[stands.passed :]:
         return _must_leave(state, now) or (left[0] if stands.healthy else Check("health"))
-    return usual if step == len(terms.steps) else Instruct(progress.next_goal(terms, step))
+    return usual if step == len(terms.steps) else Instruct(Instructed.next_goal(terms, step))
 
 
 def _stop(state: State, now: Now) -> Step:
     """An effect that is under way is left to finish, since cutting it would only put it in doubt."""
     if now.running:
         effects = [call.id for call in state.open_calls if state.setup.effects.get(call.name) != "read"]
-        return AwaitOutcome([name for name in now.running if name not in effects or name not in state.in_flight])
-    halt = Halt("stop_requested", state.fields["stop"])
+        return AwaitOutcome([name for name in now.running if name not in effects or name not in state.fields.in_flight])
+    halt = Halt("stop_requested", state.fields.stop)
     if calls := state.open_calls:
         return Decline(calls[0], _unfinished(state, calls[0], halt))
     return halt
@@ -124,14 +127,18 @@ def _objection(state: State, call: Call, ending: Halt | None, now: Now) -> str |
         return f"Not run: there is no tool named {call.name!r:.80}. The tools are: {', '.join(effects) or 'none'}."
     if call.timeouts and effects[call.name] == "read":
         return "The tool timed out."
-    begun = call.id in state.in_flight or (call.retry_allowed and not call.ask_again) or call.checkpoint
-    if call.approved_until and now.time >= call.approved_until and not begun:
+    if call.approved_until and now.time >= call.approved_until and not (_has_begun(state, call) or call.checkpoint):
         return "Not run: its approval expired first."
     return None
 
 
+def _has_begun(state: State, call: Call) -> bool:
+    """Such a call has passed its approval, if it needed one."""
+    return call.id in state.fields.in_flight or (call.retry_allowed and not call.ask_again)
+
+
 def _unfinished(state: State, call: Call, ending: Halt) -> str:
-    if call.id in state.in_flight:
+    if call.id in state.fields.in_flight:
         return f"Not finished: the run ended ({ending.reason}). The call may have taken effect."
     if call.checkpoint and not call.checkpoint.is_approval:
         return f"Not finished: the run ended ({ending.reason}) while it waited."
@@ -145,8 +152,8 @@ def _start(state: State, idle: list[Call], now: Now) -> Step | None:
         return state.setup.effects[call.name] == "at_most_once"
 
     def cleared(call: Call) -> bool:
-        begun = call.id in state.in_flight or (call.retry_allowed and not call.ask_again)
-        return call.name not in now.gated or call.id in now.vetted or bool(call.approved_until) or begun
+        let_through = call.id in now.vetted or bool(call.approved_until) or _has_begun(state, call)
+        return let_through or call.name not in now.gated
 
     if (room := MAX_PARALLEL_CALLS - len(now.running)) <= 0:
         return None
@@ -169,14 +176,14 @@ def _verdict(state: State) -> Halt | None:
     """How the latest reply ends the run, if it does."""
     if state.reply is None:
         return None
-    stop_reason = state.reply["stop_reason"]
-    named = [block["id"] for block in state.reply["content"] if block["type"] == "tool_use"]
+    stop_reason = state.reply.stop_reason
+    named = [block["id"] for block in state.reply.tool_uses]
     if stop_reason == "max_tokens":
         return Halt("output_limit", "The reply was cut at its limit. Raise output_tokens, or send a message, to go on.")
     if stop_reason == "model_context_window_exceeded":
         return Halt("context_window", "The conversation has filled the model's context window.")
     if stop_reason == "refusal":
-        return Halt("refusal", (state.reply.get("stop_details") or {}).get("explanation") or "The model declined.")
+        return Halt("refusal", (state.reply.stop_details or {}).get("explanation") or "The model declined.")
     if stop_reason not in ("tool_use", *GO_ON, *_FINISHED):
         return Halt("unknown_stop_reason", f"The model stopped with {stop_reason!r}, which this version does not know.")
     if len(named) != len(set(named)):
@@ -187,10 +194,11 @@ def _verdict(state: State) -> Halt | None:
 
 
 def _past_limit(state: State, now: Now) -> Halt | None:
-    if state.turns >= state.limits.turns:
+    if state.fields.turns >= state.limits.turns:
         return Halt("turn_limit", f"The run has used its {state.limits.turns:,} turns.")
-    if state.tokens >= state.limits.tokens:
-        return Halt("token_limit", f"The run has used {state.tokens:,} tokens; its limit is {state.limits.tokens:,}.")
+    if state.fields.tokens >= state.limits.tokens:
+        used = f"The run has used {state.fields.tokens:,} tokens"
+        return Halt("token_limit", f"{used}; its limit is {state.limits.tokens:,}.")
     return _out_of_time(state, now)
 
 
@@ -204,12 +212,12 @@ def _given_up(state: State) -> Halt | None:
     if not state.failures:
         return None
     last = state.failures[-1]
-    if last.get("overflow") and (not compaction.is_due(state) or len(state.failures) >= MAX_MODEL_ATTEMPTS):
-        return Halt("context_window", f"The request does not fit, and cannot be made shorter. {last['error']}")
-    if not last["retryable"]:
-        return Halt("model_rejected", last["error"])
+    if last.overflow and (not compaction.is_due(state) or len(state.failures) >= MAX_MODEL_ATTEMPTS):
+        return Halt("context_window", f"The request does not fit, and cannot be made shorter. {last.error}")
+    if not last.retryable:
+        return Halt("model_rejected", last.error)
     if len(state.failures) >= MAX_MODEL_ATTEMPTS:
-        return Halt("model_unavailable", f"{len(state.failures)} attempts failed. {last['error']}")
+        return Halt("model_unavailable", f"{len(state.failures)} attempts failed. {last.error}")
     return None
 
 
@@ -220,7 +228,7 @@ def _must_leave(state: State, now: Now) -> Halt | None:
 
 
 def _ask(state: State, now: Now) -> Step:
-    if state.failures and not now.rested and not state.failures[-1].get("overflow"):
+    if state.failures and not now.rested and not state.failures[-1].overflow:
         return _pause(state, state.failures[-1], now)
     compact, price, limit = compaction.is_due(state), state.setup.price, state.limits.dollars
     if price is None:
@@ -228,19 +236,19 @@ def _ask(state: State, now: Now) -> Step:
     # A token is never shorter than a byte, so this bounds the input without a tokenizer.
     input_bound = compaction.input_bound(state) if compact else state.known_tokens + state.fresh_bytes
     reserve = worst_cost(price, input_bound, state.limits.output_tokens)
-    if limit is not None and state.microdollars + reserve > round(limit * 1e6):
+    if limit is not None and state.fields.microdollars + reserve > round(limit * 1e6):
         return Halt(
             "money_limit",
-            f"The run has spent {dollars(state.microdollars)} of its {dollars(limit * 1e6)}, and the next call could "
-            f"cost {dollars(reserve)}. Raise dollars, or give the agent fewer output_tokens.",
+            f"The run has spent {dollars(state.fields.microdollars)} of its {dollars(limit * 1e6)}, and the next "
+            f"call could cost {dollars(reserve)}. Raise dollars, or give the agent fewer output_tokens.",
         )
     return AskModel(reserve, compact)
 
 
-def _pause(state: State, failure: Json, now: Now) -> Step:
-    seconds = failure["retry_after_seconds"]
+def _pause(state: State, failure: ModelFailed, now: Now) -> Step:
+    seconds = failure.retry_after_seconds
     if seconds is None:
-        seconds = FIRST_RETRY_SECONDS * 2 ** (len(state.failures) - 1) * now.jitter
+        seconds = delay(len(state.failures) - 1, FIRST_RETRY_SECONDS) * now.jitter
     if now.active_seconds + seconds >= state.limits.active_seconds:
-        return Halt("model_unavailable", f"There is no time left to try again. {failure['error']}")
+        return Halt("model_unavailable", f"There is no time left to try again. {failure.error}")
     return Pause(seconds)

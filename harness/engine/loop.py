@@ -11,28 +11,20 @@ from collections.abc import Callable, Coroutine, Iterable
 from datetime import UTC, datetime
 from typing import Any, assert_never
 
+from harness.engine import steps
 from harness.engine.actor import Actor, Outcome
 from harness.engine.decide import CHECK, GO_ON, PAUSE, Now, decide
-from harness.engine.steps import (
-    AskModel,
-    AwaitOutcome,
-    Consult,
-    Decline,
-    Halt,
-    Instruct,
-    Pause,
-    Perform,
-    Reconcile,
-    Step,
-    Vet,
-)
-from harness.record import entries
+from harness.engine.steps import Halt, Step
+from harness.record.fields import MODEL_CALL
+from harness.record.kinds.calls import answered, declined
+from harness.record.kinds.conversation import UserMessage
+from harness.record.kinds.lifecycle import Halted
 from harness.record.progress import Check
-from harness.record.state import MODEL_CALL, Call
+from harness.record.state import Call
 from harness.runlog import evidence, inbox
 from harness.runlog.budget import OverBudget
 from harness.runlog.journal import Journal
-from substrate import Invalid, TooLarge, Unavailable
+from substrate import Invalid, Observation, TooLarge, Unavailable
 
 RELEASE_SECONDS = 5
 _QUICK_SECONDS = 0.05  # a step that is over this soon is not worth watching for orders: its commit will find them
@@ -42,7 +34,9 @@ class Execution:
     """Without an actor, it can only carry out a stop."""
 
     def __init__(self, journal: Journal, actor: Actor | None, draining: Callable[[], bool]) -> None:
-        self._journal, self._optional_actor, self._draining = journal, actor, draining
+        self._journal = journal
+        self._optional_actor = actor
+        self._draining = draining
         self._running: dict[str, asyncio.Task[Outcome]] = {}
         self._vetted: set[str] = set()
         self._reconciled: set[str] = set()
@@ -64,7 +58,7 @@ class Execution:
 
     async def _run_to_halt(self) -> None:
         try:
-            while self._journal.state.fields["lease"] is not None:
+            while self._journal.state.fields.lease is not None:
                 try:
                     await self._act(await self._next_step())
                 except OverBudget as refusal:
@@ -72,14 +66,14 @@ class Execution:
                     await self._halt(Halt("budget_exhausted", str(refusal)))
         except (Invalid, TooLarge) as refusal:
             await self._journal.reload()
-            while self._journal.state.fields["lease"] is not None:
+            while self._journal.state.fields.lease is not None:
                 await self._halt(Halt("not_recordable", str(refusal)))
 
     async def _next_step(self) -> Step:
         """Messages join the conversation only where it is the user's turn: before asking, checking or finishing."""
         state, step = self._journal.state, self._decide()
-        paused = state.reply is not None and state.reply["stop_reason"] in GO_ON
-        asking = isinstance(step, AskModel | Check) and not paused
+        paused = state.reply is not None and state.reply.stop_reason in GO_ON
+        asking = isinstance(step, steps.AskModel | Check) and not paused
         finishing = isinstance(step, Halt) and step.reason != "released" and not state.open_calls
         if asking or finishing:
             await self._take_mail()
@@ -89,8 +83,8 @@ class Execution:
     async def _take_mail(self) -> None:
         """A finished run with unread mail is reopened, so every ending has to take it in."""
         journal = self._journal
-        while messages := await self._patiently(inbox.unread, journal.id, journal.state.fields["messages_read"]):
-            journal.add(*map(entries.user_message, messages))
+        while messages := await self._unread():
+            journal.add(*map(UserMessage.of, messages))
             await journal.commit()
             self._read_mail = True
 
@@ -115,36 +109,37 @@ class Execution:
         journal, state = self._journal, self._journal.state
         self._consulted = False
         match step:
-            case AskModel(reserve_microdollars, compact):
+            case steps.AskModel(reserve_microdollars, compact):
                 if await journal.declare([MODEL_CALL], reserve_microdollars):
-                    self._vetted, self._reconciled, self._rested = set(), set(), False
+                    self._vetted.clear()
+                    self._reconciled.clear()
+                    self._rested = False
                     self._launch(MODEL_CALL, self._actor.ask(compact=compact))
             case Check():
                 await journal.commit()  # the turn that is to be checked
                 if self._decide() == step:  # unless that brought an order to stop
                     self._launch(CHECK, self._actor.check(step))
-            case Instruct(told):
-                assert state.setup.contract
-                journal.add(entries.instructed(state.setup.contract, told))
-            case Pause(seconds):
+            case steps.Instruct(told):
+                journal.add(told)
+            case steps.Pause(seconds):
                 self._rested = True
                 self._launch(PAUSE, asyncio.sleep(seconds))
-            case Vet(call):
+            case steps.Vet(call):
                 self._vetted.add(call.id)
                 self._launch(call.id, self._actor.vet(call))
-            case Perform(calls):
-                begun = state.in_flight
+            case steps.Perform(calls):
+                begun = state.fields.in_flight
                 if await journal.declare([call.id for call in calls]):
                     for call in calls:
                         self._launch(call.id, self._actor.perform(call, again=call.id in begun))
-            case Reconcile(call):
+            case steps.Reconcile(call):
                 self._reconciled.add(call.id)
                 self._launch(call.id, self._actor.reconcile(call))
-            case Consult(calls):
+            case steps.Consult(calls):
                 await self._consult(calls)
-            case Decline(call, message):
-                journal.add(*entries.declined(state, call, message))
-            case AwaitOutcome(cut):
+            case steps.Decline(call, message):
+                journal.add(*declined(state, call, message))
+            case steps.AwaitOutcome(cut):
                 self._cut([*cut, MODEL_CALL, CHECK] if self._cancelled else cut)
                 await journal.commit()
                 await self._collect()
@@ -163,24 +158,25 @@ class Execution:
         await journal.commit()
         self._consulted = True
         for call in calls:
-            if call.checkpoint and (answer := await evidence.settle(journal.store, call.checkpoint)):
-                journal.add(*entries.answered(journal.state, call, answer))
+            if call.checkpoint and (answer := await evidence.settle(journal.log.store, call.checkpoint)):
+                journal.add(*answered(journal.state, call.checkpoint, answer))
 
     async def _halt(self, halt: Halt) -> None:
-        """It does not happen if an order came first, since that may have removed its cause."""
+        """The run does not halt if an order came first, since that may have removed its cause."""
         journal = self._journal
-        entry = entries.halted(journal.state, journal.id, halt.reason, halt.detail, journal.active_seconds)
-        if await journal.conclude(entry) and self._read_mail:
+        halted = Halted.of(journal.state, journal.log.id, halt.reason, halt.detail, journal.active_seconds)
+        if await journal.conclude(halted) and self._read_mail:
             with contextlib.suppress(Unavailable):
-                await inbox.mark_read(journal.store, journal.id, journal.state.fields["messages_read"])
+                await inbox.mark_read(journal.log.store, journal.log.id, journal.state.fields.messages_read)
 
-    async def _patiently(self, read: Callable[..., Coroutine[Any, Any, Any]], *arguments: Any) -> Any:
+    async def _unread(self) -> list[Observation]:
         """If the store is away, commit first: that waits for it, and keeps what has been finished from being lost."""
+        log, after = self._journal.log, self._journal.state.fields.messages_read
         try:
-            return await read(self._journal.store, *arguments)
+            return await inbox.unread(log.store, log.id, after)
         except Unavailable:
             await self._journal.commit()
-            return await read(self._journal.store, *arguments)
+            return await inbox.unread(log.store, log.id, after)
 
     def _launch(self, name: str, work: Coroutine[Any, Any, Outcome]) -> None:
         self._running[name] = asyncio.create_task(work)

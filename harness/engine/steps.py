@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from harness.record.contract import Instructed
+from harness.record.kinds.checks import Instructed
 from harness.record.progress import Check
 from harness.record.state import Call
 

@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict
 
 from harness.agents.tools import check_seconds
 from harness.providers.model import Json
+from harness.record.fields import RunFields, typed
 from harness.record.status import FINISHED
 from harness.text import MAX_RESULT_CHARACTERS, clip, one_line
 from substrate import Invalid, Observation, Snapshot
@@ -122,6 +123,11 @@ def checkpoint_entity(run: str, step: str) -> str:
     return f"checkpoint/{run}/{step}"
 
 
+def closing_write(run: str, step: str, answer: Answer) -> Json:
+    fields = {"status": answer.status, "reason": answer.reason}
+    return {"entity": checkpoint_entity(run, step), "kind": "closed", "fields": fields}
+
+
 def hash_inputs(run: str, call: str, tool: str, given: Any, context: Json) -> str:
     return hashlib.sha256(json.dumps([run, call, tool, given, context], sort_keys=True).encode()).hexdigest()
 
@@ -154,9 +160,9 @@ def judge_wait(checkpoint: Checkpoint, found: Mapping[str, Snapshot | None], now
     runs = {id: found[f"run/{id}"] for id in terms.get("runs", ())}
     if missing := [id for id, run in runs.items() if run is None]:
         return Answer("rejected", one_line(f"There is no run {missing[0]}."))
-    states = {id: run.fields for id, run in runs.items() if run}
+    states = {id: typed(run.fields) for id, run in runs.items() if run}
     arrived = not checkpoint.evidence or (evidence and _has(evidence, terms.get("where", {})))
-    if not arrived or any(fields.get("status") not in FINISHED for fields in states.values()):
+    if not arrived or any(fields.status not in FINISHED for fields in states.values()):
         return Answer("expired", "What it waited for did not arrive in time.") if expired else None
     result: Json = {"evidence": evidence.fields, "version": evidence.version} if evidence else {}
     if states:
@@ -165,9 +171,8 @@ def judge_wait(checkpoint: Checkpoint, found: Mapping[str, Snapshot | None], now
     return Answer("continued", None, result)
 
 
-def _ending(run: Json, characters: int) -> Json:
-    output = run.get("output")
-    return {"status": run.get("status"), "reason": run.get("reason"), "output": output and clip(output, characters)}
+def _ending(run: RunFields, characters: int) -> Json:
+    return {"status": run.status, "reason": run.reason, "output": run.output and clip(run.output, characters)}
 
 
 def _has(snapshot: Snapshot, wanted: Json) -> bool:

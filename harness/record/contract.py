@@ -1,18 +1,4 @@
-"""What a contract adds to a run's record: fields, kinds and their bodies, the failure entity, and review decisions.
-
-Steps and attempts count from 1. Nothing here holds a time, a token or a path outside the contract's folder.
-
-| Kind | Body | Written |
-|---|---|---|
-| `started` | `Setup`, whose `contract` is `Terms` | Once |
-| `checked` | `Checked` | For each check of health, gates and files |
-| `instructed` | `Instructed` | When the model is given the next goal, or another attempt |
-| `halted` | None | With `status`, `reason`, `detail`; in review also `failure`, committed with that entity |
-| `reviewed` | `Reviewed` | When a person decides. The observation names its writer |
-| `retried` | None | When an unscored run is queued again, its health being back |
-
-A contract run has the fields of `first_fields` beside those of any run. Other runs have no `contract` field.
-"""
+"""What is stored of a contract: its terms, in the run's first record, and the failure entity that a review is about."""
 
 from typing import Literal, get_args
 
@@ -20,7 +6,6 @@ from pydantic import BaseModel, ConfigDict
 
 from harness.providers.model import Json
 
-CHECKED, INSTRUCTED, REVIEWED, RETRIED = "checked", "instructed", "reviewed", "retried"
 FAILURE_TYPE = "failure"
 
 Capability = Literal["tool", "permission", "data_source", "schema", "policy"]
@@ -32,18 +17,18 @@ What = Literal["health", "unchanged", "stop", "gate", "recheck", "artifacts"]
 Hashes = dict[str, str | None]  # SHA-256 by path; None for a file that is missing
 
 
-class _Record(BaseModel):
+class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class StepTerms(_Record):
+class StepTerms(_Frozen):
     goal: str
     attempts: int
     after: str | None = None
     capability: Capability | None = None
 
 
-class Terms(_Record):
+class Terms(_Frozen):
     """What the loop needs of a contract. `record` is all of it, for people to read: nothing in it is ever run."""
 
     name: str
@@ -57,37 +42,7 @@ class Terms(_Record):
     record: Json
 
 
-class Checked(_Record):
-    what: What
-    step: int  # the step that the run was in
-    attempt: int
-    number: int | None = None  # whose gate it is (`gate`, `recheck`), or which stop condition
-    result: Result
-    output: str = ""
-    kind: str | None = None  # of gate, such as `command`
-    retry: bool = False  # whether the gate allows another try
-    sick: str | None = None  # what the health check said, if it too failed after this check had
-    counted: bool = False  # whether it used up the attempt
-    hashes: Hashes | None = None  # `artifacts`, `unchanged`; and the first good `health`, for the files to keep
-
-
-class Instructed(_Record):
-    why: Literal["next_step", "retry"]
-    step: int
-    attempt: int
-    text: str  # the user message, exactly
-
-
-class Reviewed(_Record):
-    decision: Decision
-    text: str | None = None  # for `redirect` the message to the model; otherwise a note
-    attempts: int = 0  # added to the step's
-    dollars: float | None = None  # added to the limit
-    reason: str | None = None  # why the run needed review
-    failure: str | None = None
-
-
-class Failure(_Record):
+class Failure(_Frozen):
     """The fields of `failure/<run>/<n>`. It is written as kind `failed`; a review adds `decision`, as `reviewed`."""
 
     run: str
@@ -108,19 +63,3 @@ class Failure(_Record):
 
 def failure_entity(run: str, number: int) -> str:
     return f"{FAILURE_TYPE}/{run}/{number}"
-
-
-def first_fields(terms: Terms) -> Json:
-    return {
-        "contract": terms.name,
-        "contract_hash": terms.hash,
-        "steps": len(terms.steps),
-        "step": 1,
-        "attempt": 1,  # the one under way; past `attempts` once all are used
-        "attempts": terms.steps[0].attempts,  # allowed in this step, with those that a review added
-        "baseline": None,  # one hash over the files to leave unchanged, taken before the first model call
-        "artifacts": None,  # `Hashes`, as last checked
-        "failure": None,  # the latest failure entity
-        "escalations": 0,  # how many of those there are
-        "retries": 0,  # times queued again after being unscored, since the last check that was scored
-    }

@@ -39,7 +39,7 @@ def status_for(reason: str, detail: str | None) -> Status:
 
 def failure_write(state: State, terms: Terms, run: str, reason: str, detail: str | None) -> Json:
     fields, found = state.fields, state.progress.setback
-    number = found.number if found and found.what == "recheck" and found.number else fields["step"]
+    number = found.number if found and found.what == "recheck" and found.number else fields.step
     step = terms.steps[number - 1]
     named = step.capability if reason in _BY_GATES else None
     failure = Failure(
@@ -50,14 +50,14 @@ def failure_write(state: State, terms: Terms, run: str, reason: str, detail: str
         request=clip(state.setup.request, _CHARACTERS),
         step=number,
         goal=clip(step.goal, _CHARACTERS),
-        attempts=fields["attempt"] - 1,
+        attempts=fields.attempt - 1,
         expected_effect=clip(step.after or terms.expected_effect or step.goal, _CHARACTERS),
         observed_effect=_tail((found.output if found else "") or detail or reason),
         missing_capability=named or _guess(state, reason),
         proposed_by=f"contract:{terms.approved_by}" if named else "harness",
         next_action=_NEXT_ACTIONS.get(reason, "Remove the cause, then continue; or stop."),
     )
-    entity = failure_entity(run, fields["escalations"] + 1)
+    entity = failure_entity(run, fields.escalations + 1)
     return {"entity": entity, "kind": "failed", "fields": failure.model_dump()}
 
 

@@ -1,27 +1,27 @@
 """A run's audit. It comes from the run's own record alone, so the same version of a run gives the same value."""
 
 from harness.providers.model import Json
-from harness.record.status import Run, read_run
 from harness.reports.timeline import Timeline
-from harness.runlog.journal import read_setup
-from harness.runlog.own_history import observations
+from harness.runlog.log import RunLog
+from harness.runlog.run import Run
 from substrate import Store
 
 
 async def audit(store: Store, id: str) -> Json:
     """What was asked, done, checked, decided and spent, as plain JSON."""
-    run = await read_run(store, id)
-    timeline = await read_timeline(store, run)
-    setup, fields, source = timeline.setup, run.fields, run.fields.get("forked_from")
+    log = RunLog(store, id)
+    run = await log.get()
+    timeline = await read_timeline(log, run)
+    setup, fields = timeline.setup, run.typed
     terms = setup.contract
-    hashes = fields.get("artifacts") or {}
+    hashes = fields.artifacts or {}
     return {
         "run": run.id,
         "agent": setup.agent,
         "model": setup.parameters["model"],
         "prompt_sha256": setup.prompt.get("sha256"),
-        "parent": fields.get("parent"),
-        "forked_from": source and source["run"],
+        "parent": fields.parent,
+        "forked_from": fields.forked_from and fields.forked_from["run"],
         "request": setup.request,
         "context": setup.context,
         "contract": terms and {**terms.record, "hash": terms.hash},
@@ -32,35 +32,34 @@ async def audit(store: Store, id: str) -> Json:
             for path in sorted(hashes or (terms.artifacts if terms else ()))
         ],
         "cost": {
-            "turns": fields["turns"],
-            "tokens": fields["tokens"],
-            "microdollars": fields["microdollars"] if setup.price else None,
-            "takeovers": timeline.counts["taken_over"],
+            "turns": fields.turns,
+            "tokens": fields.tokens,
+            "microdollars": fields.microdollars if setup.price else None,
+            "takeovers": timeline.takeovers,
         },
         "decision": {
             "status": run.status,
             "reason": run.reason,
-            "detail": timeline.without_ids(fields.get("detail")),
+            "detail": timeline.without_ids(fields.detail),
             "output": run.output,
         },
     }
 
 
-async def read_timeline(store: Store, run: Run) -> Timeline:
+async def read_timeline(log: RunLog, run: Run) -> Timeline:
     """Up to this snapshot of the run, however far it has gone on since."""
-    timeline = Timeline(await read_setup(store, run.entity))
-    async for seen in observations(store, run.entity):
+    timeline = Timeline(await log.setup())
+    async for record, seen in log.records(run):
         if seen.version > run.version:
             break
-        timeline.apply(seen)
+        timeline.apply(record, seen.writer.id)
     return timeline
 
 
 def steps(timeline: Timeline) -> list[Json]:
     """Each step with its gate's latest result, so a step that later work undid does not read as passed."""
-    terms, checks = timeline.setup.contract, timeline.of("check")
-    results = timeline.gates
-    failures = [each["step"] for each in checks if each["counted"]]
+    terms, results = timeline.setup.contract, timeline.gates
+    failures = [each.step for each in timeline.checks if each.counted]
     return [
         {
             "step": number,

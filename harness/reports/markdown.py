@@ -11,20 +11,13 @@ from harness.reports.timeline import check_name
 
 # Controls, line separators and overrides of the writing direction.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Any other event's headline is its name.
 _HEADLINES = {
     "next_step": "Step {step} begins",
     "retry": "Retry: step {step}, attempt {attempt}",
-    "escalation": "Escalation",
-    "ended": "Ended",
-    "review": "Review",
     "resolved": "A call in doubt was resolved",
     "requeued": "Queued again after being unscored",
     "model_failure": "A model call failed",
-    "message": "Message",
-    "stop_requested": "Stop requested",
-    "limits_raised": "Limits raised",
-    "forked": "Forked",
-    "rewound": "Rewound",
 }
 
 
@@ -75,10 +68,11 @@ def _event(event: Json) -> Iterator[str]:
         if event["what"] == "stop":
             result = {"passed": "not met", "failed": "met"}.get(result, result)
         used = ", which used the attempt" if event["counted"] else ""
-        yield f"- Step {event['step']}, attempt {event['attempt']}, {check_name(event)}: **{result}**{used}"
+        name = check_name(event["what"], event["number"])
+        yield f"- Step {event['step']}, attempt {event['attempt']}, {name}: **{result}**{used}"
         facts = {"output": event["output"], "health_then": event["sick"], "sha256": event["hashes"]}
     else:
-        yield f"- {_HEADLINES[kind].format_map(event)}"
+        yield f"- {_HEADLINES.get(kind, kind.replace('_', ' ').capitalize()).format_map(event)}"
         if kind == "review":
             facts |= {"attempts": None, "dollars": None}
             facts |= {"attempts_added": event["attempts"] or None, "dollars_added": event["dollars"]}

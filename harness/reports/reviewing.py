@@ -5,69 +5,68 @@ import json
 from collections import Counter
 from collections.abc import AsyncIterator
 
-from harness.control import returned
 from harness.providers.model import Json
+from harness.record.account import PastCall
 from harness.record.checkpoints import Checkpoint
-from harness.record.status import Run, read_run, runs_of
+from harness.record.kinds.checks import Checked
 from harness.reports.auditing import read_timeline
 from harness.reports.failures import read_failure
 from harness.reports.timeline import Timeline, check_name
 from harness.runlog import evidence
+from harness.runlog.log import RunLog, list_runs
+from harness.runlog.run import Run
 from harness.text import clip, one_line
 from substrate import Forbidden, NotFound, Store
+from substrate.paging import every
 
+NEEDING_A_PERSON = ({"status": "needs_review"}, {"status": "waiting", "reason": "approval"})
 _HEALTHY = ("health", "passed")
-_PAGE = 100
 _CLAIM_CHARACTERS = 1000
 
 
 async def review_batch(store: Store) -> AsyncIterator[Json]:
     """A `review_item` for each run that needs review, then for each with an approval still to decide."""
-    for where in ({"status": "needs_review"}, {"status": "waiting", "reason": "approval"}):
-        after = None
-        while True:
-            page = await store.list("run", where=where, after=after, limit=_PAGE)
-            for run in await runs_of(store, page.items):
-                if run.local and (item := await _item(store, run))["commands"]:
-                    yield item
-            if (after := page.next) is None:
-                break
+    for where in NEEDING_A_PERSON:
+        async for run in every(list_runs, store, where):
+            if run.local and (item := await _item(RunLog(store, run.id), run))["commands"]:
+                yield item
 
 
 async def review_item(store: Store, id: str) -> Json:
     """`commands` are argument lists, the proposed one first. There are none if the run needs no person."""
-    return await _item(store, await read_run(store, id))
+    log = RunLog(store, id)
+    return await _item(log, await log.get())
 
 
-async def _item(store: Store, run: Run) -> Json:
-    timeline, approvals = await read_timeline(store, run), await evidence.undecided(store, run)
+async def _item(log: RunLog, run: Run) -> Json:
+    timeline, approvals = await read_timeline(log, run), await evidence.undecided(log.store, run)
     failure = None
-    if run.status == "needs_review" and run.reason != "effect_unknown" and run.fields.get("failure"):
+    if run.status == "needs_review" and run.reason != "effect_unknown" and run.typed.failure:
         with contextlib.suppress(NotFound, Forbidden):
-            failure = await read_failure(store, run.fields["failure"])
+            failure = await read_failure(log.store, run.typed.failure)
     terms = timeline.setup.contract
     asked = terms and (terms.record.get("health") or terms.record.get("requires_env"))
     # Health passes by default where the contract names no check of it, and that verifies nothing.
-    latest = [each for each in timeline.standing.values() if asked or (each["what"], each["result"]) != _HEALTHY]
+    latest = [each for each in timeline.standing.values() if asked or (each.what, each.result) != _HEALTHY]
     next_move, commands = _proposal(run, timeline, approvals, failure)
-    lost = await returned.effects(store, run) if run.reason == "restored" else []
-    if lost:
-        next_move = f"After the backup it called {', '.join(lost[:10])}. Stop it, or redirect it with what was done."
-        commands = commands[:0:-1]
+    if run.reason == "restored" and (lost := await log.effects_lost()):
+        tools = ", ".join(call.tool for call in lost[:10])
+        next_move = f"After the backup it called {tools}. Stop it, or redirect it with what was done."
+        commands = commands[:0:-1]  # stop comes first, and continue is not offered
     return {
         "run": run.id,
         "agent": timeline.setup.agent,
-        "contract": run.fields.get("contract"),
+        "contract": run.typed.contract,
         "status": run.status,
         "reason": run.reason,
-        "detail": run.fields.get("detail"),
+        "detail": run.typed.detail,
         "request": timeline.setup.request,
         "step": place(run),
-        "microdollars": run.fields["microdollars"],
+        "microdollars": run.typed.microdollars,
         "failure": failure and failure["failure"],
         "tried": _tried(run, timeline),
-        "failed": _failed(timeline, [check for check in latest if check["result"] != "passed"]),
-        "verified": [_verified(timeline, check) for check in latest if check["result"] == "passed"],
+        "failed": _failed(timeline, [check for check in latest if check.result != "passed"]),
+        "verified": [_verified(timeline, check) for check in latest if check.result == "passed"],
         "uncertain": _uncertain(run, timeline, approvals, failure),
         "next_move": next_move,
         "commands": commands,
@@ -76,54 +75,55 @@ async def _item(store: Store, run: Run) -> Json:
 
 def place(run: Run) -> str | None:
     """A contract run's step and attempt, in words."""
-    get = run.fields.get
-    if not get("contract"):
+    fields = run.typed
+    if not fields.contract:
         return None
-    step, attempt, attempts = min(run.fields["step"], run.fields["steps"]), run.fields["attempt"], get("attempts", 0)
+    attempt, attempts = fields.attempt, fields.attempts
     tries = f"attempt {attempt} of {attempts}" if attempt <= attempts else f"attempts used: {attempts} of {attempts}"
-    return f"{step} of {get('steps')}, {tries}"
+    return f"{min(fields.step, fields.steps)} of {fields.steps}, {tries}"
 
 
 def _tried(run: Run, timeline: Timeline) -> list[str]:
-    made = Counter(call["tool"] for call in timeline.of("call") if call["outcome"] not in ("not_run", "waiting"))
+    made = Counter(call.tool for call in timeline.calls.all if call.outcome not in ("not_run", "waiting"))
     calls = ", ".join(f"{tool} ({count})" for tool, count in made.items()) or "none"
-    lines = [f"Model turns: {run.fields['turns']}. Tool calls: {calls}."]
-    for step, count in Counter(check["step"] for check in timeline.of("check") if check["counted"]).items():
+    lines = [f"Model turns: {run.typed.turns}. Tool calls: {calls}."]
+    for step, count in Counter(check.step for check in timeline.checks if check.counted).items():
         lines.append(f"Failed attempts at step {step}: {count}.")
-    for review in timeline.of("review"):
+    for review in (event for event in timeline.events if event["event"] == "review"):
         lines.append(f"{review['writer']} chose to {review['decision']}. {one_line(review['text'] or '')}".strip())
     return lines
 
 
-def _failed(timeline: Timeline, checks: list[Json]) -> list[str]:
+def _failed(timeline: Timeline, checks: list[Checked]) -> list[str]:
     lines = []
     for check in checks:
-        met = check["what"] == "stop" and check["result"] == "failed"
-        how = "was met" if met else "could not start" if check["result"] == "broken" else "failed"
-        lines.append(f"{check_name(check).capitalize()} {how}{_goal(timeline, check)}\n{check['output']}".strip())
-    latest = {call["tool"]: call for call in timeline.of("call") if call["result"] is not None}
+        met = check.what == "stop" and check.result == "failed"
+        how = "was met" if met else "could not start" if check.result == "broken" else "failed"
+        lines.append(f"{_finding(timeline, check, how)}\n{check.output}".strip())
+    latest = {call.tool: call for call in timeline.calls.all if call.result is not None}
     return lines + [
-        f"The latest call of {tool}: {one_line(call['result'])}"
+        f"The latest call of {tool}: {one_line(call.result or '')}"
         for tool, call in latest.items()
-        if call["outcome"] in ("error", "not_run")
+        if call.outcome in ("error", "not_run")
     ]
 
 
-def _verified(timeline: Timeline, check: Json) -> str:
-    how = "was not met" if check["what"] == "stop" else "passed"
-    return f"{check_name(check).capitalize()} {how}{_goal(timeline, check)}"
+def _verified(timeline: Timeline, check: Checked) -> str:
+    return _finding(timeline, check, "was not met" if check.what == "stop" else "passed")
 
 
-def _goal(timeline: Timeline, check: Json) -> str:
-    terms = timeline.setup.contract
-    return f": {terms.steps[check['number'] - 1].goal}" if terms and check["what"] in ("gate", "recheck") else "."
+def _finding(timeline: Timeline, check: Checked, how: str) -> str:
+    said, terms = f"{check_name(check.what, check.number).capitalize()} {how}", timeline.setup.contract
+    if terms and check.number and check.what in ("gate", "recheck"):
+        return f"{said}: {terms.steps[check.number - 1].goal}"
+    return f"{said}."
 
 
 def _uncertain(run: Run, timeline: Timeline, approvals: list[Checkpoint], failure: Json | None) -> list[str]:
     lines = [
         f"Whether {_call(call)} took effect."
-        for call in timeline.of("call")
-        if call["outcome"] == "unknown" and call["effect"] != "read"
+        for call in timeline.calls.all
+        if call.outcome == "unknown" and call.effect != "read"
     ]
     context = f", with the context {_json(timeline.setup.context)}" if timeline.setup.context else ""
     lines += [f"Whether {_call(timeline.calls[each.call])} may run{context}. Step: {each.step}." for each in approvals]
@@ -156,7 +156,7 @@ def _proposal(
         choices = [command("review", "--continue"), command("review", "--redirect", "TEXT"), stop]
         return "Find out what the run did after the backup. If it is continued, it may do that again.", choices
     if run.reason == "effect_unknown":
-        doubted = [id for id, call in timeline.calls.items() if call["outcome"] == "unknown" and not call["result"]]
+        doubted = [id for id, call in timeline.calls.latest.items() if call.outcome == "unknown" and not call.result]
         which = ["--call", doubted[0]] if len(doubted) > 1 else []
         found = [command("resolve", *which, "--result", "TEXT"), command("resolve", *which, "--retry")]
         return "Find out whether the call took effect. Give its result if it did, or let it run again.", [*found, stop]
@@ -170,8 +170,8 @@ def _proposal(
     return "None: the run does not need a person.", []
 
 
-def _call(call: Json) -> str:
-    return f"{call['tool']} {_json(call['input'])}"
+def _call(call: PastCall) -> str:
+    return f"{call.tool} {_json(call.input)}"
 
 
 def _json(value: object) -> str:

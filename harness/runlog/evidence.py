@@ -5,10 +5,18 @@ from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
 
 from harness.providers.model import Json
-from harness.record import entries
-from harness.record.checkpoints import Answer, Checkpoint, checkpoint_entity, checkpoint_of, judge_approval, judge_wait
-from harness.record.status import Run, read_run
+from harness.record.checkpoints import (
+    Answer,
+    Checkpoint,
+    checkpoint_entity,
+    checkpoint_of,
+    closing_write,
+    judge_approval,
+    judge_wait,
+)
 from harness.runlog import own_history
+from harness.runlog.log import RunLog
+from harness.runlog.run import Run
 from harness.text import one_line
 from substrate import Conflict, ExpectationFailed, Forbidden, Invalid, NotFound, Observation, Page, Snapshot, Store
 
@@ -39,7 +47,7 @@ async def consult(store: Store, checkpoint: Checkpoint) -> Answer | None:
 
 
 async def has_answer(store: Store, run: Run) -> bool:
-    for step in run.fields.get("checkpoints", ()):
+    for step in run.typed.checkpoints:
         snapshot = await _checkpoint(store, checkpoint_entity(run.id, step))
         if snapshot is None or await consult(store, checkpoint_of(snapshot)):
             return True
@@ -53,22 +61,22 @@ async def settle(store: Store, checkpoint: Checkpoint) -> Answer | None:
     return Answer("withdrawn", "Its checkpoint was deleted.")
 
 
-async def standing(store: Store, run: Run) -> list[Checkpoint]:
+async def _standing(store: Store, run: Run) -> list[Checkpoint]:
     """The run's open checkpoints, other than those that were deleted."""
-    found = [await _checkpoint(store, checkpoint_entity(run.id, step)) for step in run.fields.get("checkpoints", ())]
+    found = [await _checkpoint(store, checkpoint_entity(run.id, step)) for step in run.typed.checkpoints]
     return [checkpoint_of(each) for each in found if each]
 
 
 async def undecided(store: Store, run: Run) -> list[Checkpoint]:
     """The approvals of the run that a person has yet to answer."""
-    approvals = [each for each in await standing(store, run) if each.is_approval]
+    approvals = [each for each in await _standing(store, run) if each.is_approval]
     return [each for each in approvals if await consult(store, each) is None]
 
 
 async def closings(store: Store, run: Run, steps: Sequence[str], answer: Answer) -> list[Json]:
     """The writes that close these checkpoints. One that was deleted, whoever did it, takes no write."""
     there = [step for step in steps if await _snapshot(store, checkpoint_entity(run.id, step), None)]
-    return [entries.closing_write(run.id, step, answer) for step in there]
+    return [closing_write(run.id, step, answer) for step in there]
 
 
 async def open_checkpoints(store: Store, run: str | None, after: str | None, limit: int) -> Page[Checkpoint]:
@@ -142,13 +150,13 @@ async def _choose(store: Store, run: str, step: str | None) -> str:
 async def _unlisted(store: Store, run: str) -> list[Checkpoint]:
     """A peer's write can take an open approval out of the lists, but the run still names it."""
     try:
-        return [each for each in await standing(store, await read_run(store, run)) if each.is_approval]
+        return [each for each in await _standing(store, await RunLog(store, run).get()) if each.is_approval]
     except (NotFound, Forbidden):
         return []
 
 
 async def _decision(store: Store, checkpoint: Checkpoint) -> tuple[Observation | None, int]:
-    """The first that was made on this instance, and how many observations came before it."""
+    """The first decision that was made on this instance, and how many observations came before it."""
     seen = 0
     with contextlib.suppress(NotFound):
         async for each in own_history.everything(store, str(checkpoint.evidence)):

@@ -8,11 +8,11 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from harness.agents.tools import check_seconds
-from harness.providers.model import Json
-from harness.record.status import Run
-from harness.runlog.own_history import reassert
+from harness.record.fields import RunFields
+from harness.record.kinds.lifecycle import Taken, TakenOver
+from harness.runlog.log import RunLog
+from harness.runlog.run import Run
 from harness.text import timestamp
-from substrate import ExpectationFailed, Store
 
 DEFAULT_LEASE_SECONDS = 30
 RENEWALS_A_LEASE = 3
@@ -21,16 +21,17 @@ _MAX_LEASE_SECONDS = 86_400
 
 class Lease:
     def __init__(self, seconds: float) -> None:
-        self.token, self.seconds = secrets.token_hex(6), seconds
+        self.token = secrets.token_hex(6)
+        self.seconds = seconds
         self._renew_at = 0.0
 
-    def taken(self) -> Json:
-        awake: Json = {"status": "running", "reason": None, "detail": None, "waiting_on": [], "wake_at": None}
-        return {**awake, "lease": self.token, **self.renewed()}
+    def taken(self) -> RunFields:
+        awake = RunFields(status="running", reason=None, detail=None, waiting_on=[], wake_at=None, lease=self.token)
+        return awake | self.renewed()
 
-    def renewed(self) -> Json:
+    def renewed(self) -> RunFields:
         self._renew_at = time.monotonic() + self.seconds / RENEWALS_A_LEASE
-        return {"lease_expires_at": timestamp(datetime.now(UTC) + timedelta(seconds=self.seconds))}
+        return RunFields(lease_expires_at=timestamp(datetime.now(UTC) + timedelta(seconds=self.seconds)))
 
     def expedite(self) -> None:
         """A renewal may not have been written, so make one due."""
@@ -39,18 +40,14 @@ class Lease:
     def seconds_to_renewal(self) -> float:
         return self._renew_at - time.monotonic()
 
-    async def acquire(self, store: Store, run: Run, origin: str, *, force: bool) -> bool:
+    async def acquire(self, log: RunLog, run: Run, origin: str, *, force: bool) -> bool:
         """Take the run if it is still as seen. Without `force`, a renewal meanwhile also keeps it with its holder."""
-        seen = {name: run.fields.get(name) for name in ("status", "lease", "stop")}
-        adopted = {} if run.fields["origin"] == origin else {"origin": origin}  # it had finished before a restore
-        try:
-            version = await reassert(store, run)
-            expect = {"fields": seen} if force else {"version": version}
-            kind = "taken_over" if run.status == "running" else "taken"
-            await store.observe(run.entity, {**self.taken(), **adopted}, kind=kind, expect=expect)
-        except ExpectationFailed:
-            return False
-        return True
+        seen, fields = run.typed, self.taken()
+        if seen.origin != origin:
+            fields.origin = origin  # the run had finished before a restore, so it still names the earlier origin
+        record = TakenOver(fields=fields) if seen.status == "running" else Taken(fields=fields)
+        unchanged = RunFields(status=seen.status, lease=seen.lease, stop=seen.stop)
+        return await log.append(run, record, only_if=unchanged if force else None)
 
 
 def lease_length(given: float | None) -> float:

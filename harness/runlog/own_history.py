@@ -1,7 +1,8 @@
-"""An entity as its home instance wrote it. Sync merges peers' writes into a snapshot, but they have no say in a run.
+"""An entity as its home instance wrote it: the instance that made it. Only `runlog` uses this.
 
-Reading writes nothing, and replays the history only if another instance has had a hand in the snapshot. `reassert`
-is called only on the way to a write that is needed anyway, so two instances never answer each other for ever.
+Sync merges peers' writes into the store's snapshot, so reading may have to replay the history without them. That
+happens only if another instance has had a hand in the snapshot, and it writes nothing. `reassert` is called only on
+the way to a write that is needed anyway, so two instances never answer each other for ever.
 """
 
 from collections.abc import AsyncIterator, Callable, Collection
@@ -10,18 +11,21 @@ from typing import Self
 from pydantic import Field
 
 from harness.providers.model import Json
+from harness.record.fields import typed
+from harness.record.kinds.lifecycle import Reasserted, Restored, Taken
+from harness.record.kinds.orders import Rewound
 from substrate import Content, Gone, Info, Observation, Snapshot, Store
 from substrate.paging import every
 
-_REASSERTED = "reasserted"
-_ADOPTIONS = ("restored", "taken", "rewound")  # these name the new origin of a home that was restored
+_REASSERTED = Reasserted.KIND
+_ADOPTIONS = (Restored.KIND, Taken.KIND, Rewound.KIND)  # after a restore, these name the home's new origin
 _PAGE = 1000
 
-# The fields that the home always keeps: one that a peer has unset leaves no other trace.
+# Gives the fields that the home always keeps. If one is missing, a peer has unset it, which leaves no other trace.
 Needed = Callable[[Snapshot], Collection[str]]
 
 
-class AtHome(Snapshot):
+class OwnSnapshot(Snapshot):
     """`version` counts every observation, as `expect` does. The fields are the home's alone."""
 
     local: bool = Field(default=True, exclude=True, repr=False)  # whether this instance is the home
@@ -33,7 +37,7 @@ class AtHome(Snapshot):
 
 
 async def observations(store: Store, entity: str, after: int = 0) -> AsyncIterator[Observation]:
-    """The home's own. Pass `after` only for an entity whose home is here."""
+    """The observations that the home wrote. Pass `after` only for an entity whose home is here."""
     home = _Home()
     async for each in everything(store, entity, after):
         origin = each.writer.origin
@@ -42,7 +46,7 @@ async def observations(store: Store, entity: str, after: int = 0) -> AsyncIterat
 
 
 async def contents(store: Store, entity: str) -> AsyncIterator[list[Content]]:
-    """What the home's own say, a page at a time."""
+    """The contents of the observations that the home wrote, a page at a time."""
     home = _Home()
     after: int | None = 0
     while after is not None:
@@ -55,7 +59,7 @@ def everything(store: Store, entity: str, after: int = 0) -> AsyncIterator[Obser
     return every(store.history, entity, after=after, limit=_PAGE)
 
 
-async def read(store: Store, entity: str, needed: Needed) -> AtHome:
+async def read(store: Store, entity: str, needed: Needed) -> OwnSnapshot:
     try:
         return await view(store, await store.get(entity), needed)
     except Gone as error:
@@ -64,7 +68,8 @@ async def read(store: Store, entity: str, needed: Needed) -> AtHome:
         return found
 
 
-async def view(store: Store, merged: Snapshot, needed: Needed, info: Info | None = None) -> AtHome:
+async def view(store: Store, merged: Snapshot, needed: Needed, info: Info | None = None) -> OwnSnapshot:
+    """The store's snapshot as it is, if only the home has set its fields. Otherwise one made by a replay."""
     if merged.fields.keys() >= set(needed(merged)):
         latest: dict[str, int] = {}
         for id in merged.provenance.values():
@@ -75,23 +80,27 @@ async def view(store: Store, merged: Snapshot, needed: Needed, info: Info | None
         if latest.keys() <= set(info.earlier_origins) and all(
             [await _written_here(store, merged.entity, *each) for each in latest.items()]
         ):
-            return AtHome.of(merged)
+            return OwnSnapshot.of(merged)
         if len(latest) == 1 and all(id.startswith(origin) for id in merged.provenance.values()):
             first = (await store.history(merged.entity, limit=1)).items[0]
             if first.writer.origin == origin:
-                return AtHome(**dict(merged), local=False)
+                return OwnSnapshot(**dict(merged), local=False)
     return await replayed(store, merged.entity, merged)
 
 
 async def _written_here(store: Store, entity: str, origin: str, position: int) -> bool:
-    """For an origin from before a restore: what a peer has brought back of it has another position."""
+    """Whether an observation from before a restore was in the backup. One that a peer brought back has moved."""
     found = (await store.events(after=position - 1, entity=entity, limit=1)).items
     return any((each.id, each.position) == (f"{origin}-{position}", position) for each in found)
 
 
-async def replayed(store: Store, entity: str, merged: Snapshot | None = None) -> AtHome:
-    """Up to the version of `merged`, the store's own snapshot, or else to the end."""
-    home, fields, provenance, pinned, deleted = _Home(), Json(), dict[str, str](), set[str](), False
+async def replayed(store: Store, entity: str, merged: Snapshot | None = None) -> OwnSnapshot:
+    """Derive the snapshot from the home's observations, up to the version of the store's `merged` one if given."""
+    home = _Home()
+    fields: Json = {}
+    provenance: dict[str, str] = {}
+    pinned: set[str] = set()
+    deleted = False
     async for each in everything(store, entity):
         if merged and each.version > merged.version:
             break
@@ -115,11 +124,11 @@ async def replayed(store: Store, entity: str, merged: Snapshot | None = None) ->
                 fields[name], provenance[name] = each.fields[name], each.id
     merged = merged or await store.get(entity, version=version)
     own = {"fields": fields, "provenance": provenance, "pinned": sorted(pinned), "conflicts": {}, "deleted": deleted}
-    found = AtHome(**{**dict(merged), **own}, local=home.origin is None)
+    found = OwnSnapshot(**{**dict(merged), **own}, local=home.origin is None)
     return found.model_copy(update={"repairs": _repairs(merged, found)}) if found.local else found
 
 
-async def reassert(store: Store, seen: AtHome) -> int:
+async def reassert(store: Store, seen: OwnSnapshot) -> int:
     """Make the store's snapshot agree, so that `expect` can be used on it. Returns the version after that.
 
     Raises `ExpectationFailed` if the entity has changed since it was read.
@@ -149,7 +158,9 @@ class _Home:
         self._entity: str | None = None
 
     def owns(self, each: Observation | Content, origin: str | None) -> bool:
-        adopts = origin and self.origin and each.kind in _ADOPTIONS and each.fields.get("origin") == origin
+        kind = each.kind
+        adopts = origin and self.origin and kind in _ADOPTIONS and typed(each.fields).origin == origin
         if each.entity != self._entity or adopts:  # a fork begins where the name changes
-            self._entity, self.origin = each.entity, origin
-        return origin == self.origin and each.kind != _REASSERTED
+            self._entity = each.entity
+            self.origin = origin
+        return origin == self.origin and kind != _REASSERTED

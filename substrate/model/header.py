@@ -7,12 +7,15 @@ from hashlib import sha256
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
+from pydantic_core import SchemaValidator
+from pydantic_core.core_schema import any_schema, typed_dict_field, typed_dict_schema
 
 from substrate.model import jsontext
 from substrate.model.records import Tier
 
 SALT_BYTES = 16
 CHAIN_START = bytes(32)
+_KIND = SchemaValidator(typed_dict_schema({"kind": typed_dict_field(any_schema(), required=False)}))
 
 
 class Inherited(BaseModel):
@@ -82,6 +85,12 @@ Change = dict[str, Any]
 def read_header(data: bytes) -> Header:
     header: Header = Header.__pydantic_validator__.validate_json(data)
     return header
+
+
+def read_kind(header: bytes) -> str | None:
+    """Twice as quick as reading the whole header, which matters when a long history is folded."""
+    kind: str | None = _KIND.validate_json(header).get("kind")
+    return kind
 
 
 def read_change(data: bytes | None) -> Change:

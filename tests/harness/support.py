@@ -29,7 +29,7 @@ class Crash(BaseException):
 
 
 class Doomed:
-    """A store whose process dies just before, or just after, its nth commit of a run's entries."""
+    """A store whose process dies just before, or just after, its nth commit under a lease."""
 
     def __init__(self, store, commit, after):
         self._store, self._left, self._after = store, commit, after
@@ -38,6 +38,9 @@ class Doomed:
         return getattr(self._store, name)
 
     async def write_all(self, writes):
+        return await (self.commit if "idempotency_key" in writes[0] else self._store.write_all)(writes)
+
+    async def commit(self, writes):
         self._left -= 1
         if self._left > 0:
             return await self._store.write_all(writes)

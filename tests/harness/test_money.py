@@ -106,7 +106,7 @@ async def test_a_run_continues_once_its_budget_is_topped_up(local):
 
 async def test_a_call_lost_in_a_crash_stays_charged(local):
     class DiesWithTheReply(Doomed):
-        async def write_all(self, writes):
+        async def commit(self, writes):
             if any(write.get("kind") == "model_turn" for write in writes):
                 raise Crash
             return await self._store.write_all(writes)
@@ -183,7 +183,7 @@ async def test_a_budget_deleted_in_mid_run_ends_the_run_visibly(local):
 
 async def test_a_limit_raised_just_as_the_run_meets_it_is_not_lost(local):
     class RaisesFirst(Doomed):
-        async def write_all(self, writes):
+        async def commit(self, writes):
             if any(write["fields"].get("reason") == "turn_limit" for write in writes):
                 await Runs(local).raise_limits("r", turns=5)
             return await self._store.write_all(writes)

@@ -177,7 +177,7 @@ async def test_starts_and_recovery_that_race_execute_a_run_once(store):
 
 async def test_a_commit_whose_reply_was_lost_is_not_doubled(local):
     class Flaky(Doomed):
-        async def write_all(self, writes):
+        async def commit(self, writes):
             receipts = await self._store.write_all(writes)
             if not receipts[0].replayed:
                 raise Unavailable("The reply was lost.")

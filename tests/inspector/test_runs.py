@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -106,7 +107,7 @@ async def test_a_run_of_ten_thousand_turns_is_read_only_in_part(page, billing, l
             ]
         )
     asked = []
-    page.on("request", lambda request: "/v1/history/" in request.url and asked.append(request.url))
+    page.on("request", lambda request: re.search("/v1/history/|/records", request.url) and asked.append(request.url))
     await page.goto("/#/runs/long")
     await expect(page.get_by_text("Count 10000.")).to_be_visible()
     await expect(page.get_by_role("img", name="Tokens: 40K after 10,000 turns")).to_be_visible()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from substrate.model import entries, jsontext
+from substrate.model.header import read_kind
 from substrate.model.limits import MAX_PAGE, PAGE_BYTES
 from substrate.model.records import Content, Observation, Page
 from substrate.storage.database import Sql
@@ -79,7 +80,7 @@ def contents(sql: Sql, stretch: Stretch, room: int) -> tuple[list[Content], int]
         elif size > _SMALL_BYTES:
             [(change, body)] = sql.all("SELECT change, body FROM log WHERE entity = ? AND version = ?", entity, version)
         room -= size
-        origin, kind = foreign_id and foreign_id.partition("-")[0], jsontext.decode(header).get("kind")
+        origin, kind = foreign_id and foreign_id.partition("-")[0], read_kind(header)
         fields = entries.written_fields(jsontext.decode(change)) if change else {}
         items.append(Content(version + shift, entity, origin, kind, fields, body and jsontext.decode(body)))
     return items, room

@@ -1,0 +1,115 @@
+"""What this project's consumers ask of the harness, beyond its public names. They import nothing else of its inside."""
+
+from collections.abc import AsyncIterator
+
+from harness.agents.guard import PROTECTED_TYPES as PROTECTED_TYPES
+from harness.control import orders
+from harness.providers.model import Json
+from harness.record.base import parse
+from harness.record.checkpoints import checkpoint_entity
+from harness.record.contract import Decision as Decision
+from harness.record.kinds.orders import Rewound
+from harness.record.status import FINISHED, UNSETTLED
+from harness.reports.reviewing import NEEDING_A_PERSON, review_item
+from harness.runlog import evidence
+from harness.runlog.lease import lease_length as lease_length
+from harness.runlog.log import RunLog, list_runs
+from harness.runlog.run import Run
+from substrate import Observation, Snapshot, Store
+from substrate.paging import every
+
+# For workers
+
+
+async def runs_to_look_at(store: Store) -> AsyncIterator[tuple[str, bool]]:
+    """The id of each run that may have something to do, and whether it is an unsettled child. An id may come twice."""
+    # In this order, one that changes meanwhile moves to the end, so none is skipped.
+    async for snapshot in every(store.list, "run", where={"status": {"$in": UNSETTLED}}, order="$updated"):
+        run = Run.of(snapshot)
+        yield run.id, bool(run.typed.parent)
+    async for snapshot in every(store.list, "message", where={"unread": True}, order="$updated"):
+        yield snapshot.entity.partition("/")[2], False
+    # What a peer wrote to a run of ours may hide its status from the first list.
+    async for snapshot in every(store.list, "run", order="$updated"):
+        if snapshot.conflicts or len({id.partition("-")[0] for id in snapshot.provenance.values()}) > 1:
+            yield snapshot.entity.partition("/")[2], False
+
+
+def wakers(run: Run) -> list[str]:
+    """The entities whose change may end a run's wait. Its checkpoints are among them, since deleting one does."""
+    steps = run.typed.checkpoints if run.status == "waiting" else ()
+    return [*run.waiting_on, *(checkpoint_entity(run.id, step) for step in steps)]
+
+
+def stopped_at(run: Run) -> int | None:
+    """The position in the store's log at which the run was told to stop, if it was."""
+    field = "stop" if run.typed.stop else "status" if run.status == "stopped" else None
+    return None if field is None else int(run.provenance[field].rpartition("-")[2])  # an id ends with its position
+
+
+async def reopened_after(store: Store, run: Run, position: int) -> bool:
+    """Whether someone here has reopened or rewound the run since that position."""
+    finished = False
+    async for record, seen in RunLog(store, run.id).records(run):
+        was_finished = finished
+        if record.fields.status:
+            finished = record.fields.status in FINISHED
+        if run.local and seen.position > position and (isinstance(record, Rewound) or (was_finished and not finished)):
+            return True
+    return False
+
+
+# For the inspector
+
+
+async def needing_a_person(store: Store, limit: int) -> Json:
+    """Up to `limit` runs in review and as many with undecided approvals, the longest waiting first."""
+    items, more = [], False
+    for where in NEEDING_A_PERSON:
+        page = await list_runs(store, where, order="$updated", limit=limit)
+        more |= page.next is not None
+        for run in page.items:
+            if run.local and "checkpoints" in run.fields:  # anyone may write an entity of this type
+                steps = [each.step for each in await evidence.undecided(store, run)]
+                if steps or run.status == "needs_review":
+                    items.append({"run": run.id, "version": run.version, "steps": steps})
+    return {"items": items, "more": more}
+
+
+async def to_decide(store: Store, id: str) -> Json:
+    """What there is to decide about one run, and on what grounds."""
+    log = RunLog(store, id)
+    run, setup = await log.get(), await log.setup()
+    approvals, doubted, review = [], [], None
+    if run.local:
+        for each in await evidence.undecided(store, run):
+            request = await evidence.frozen_request(store, each)
+            approvals.append({**each.model_dump(mode="json"), "input": request["input"]})
+        if run.status == "needs_review":
+            review = await review_item(store, id)
+        if run.reason == "effect_unknown":
+            calls = (await log.replay()).calls_in_doubt
+            doubted = [{"call": call.id, "tool": call.name, "input": call.input} for call in calls]
+    facts = {"request": setup.request, "context": setup.context, "snapshot": run}
+    return {**facts, "approvals": approvals, "doubted": doubted, "review": review}
+
+
+async def after_turn(store: Store, id: str, turn: int) -> Snapshot:
+    """The snapshot from which a fork at this turn would start."""
+    log = RunLog(store, id)
+    return await log.after_turn(await log.get(), turn)
+
+
+async def request_stop(store: Store, id: str, reason: str | None) -> None:
+    """Record the order. Unlike `Runs.stop`, this does not wait for the run to halt."""
+    await orders.request_stop(RunLog(store, id), reason)
+
+
+def describe(observation: Observation) -> Json:
+    """An observation of a run, as its record describes itself, or else as it is `stored`."""
+    try:
+        description = None if observation.erased else parse(observation).describe(observation.writer.id)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        description = None  # a peer's or another program's write may have any shape
+    shown = description._asdict() if description else {"stored": observation}
+    return {"version": observation.version, "recorded_at": observation.recorded_at, **shown}

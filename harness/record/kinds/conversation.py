@@ -1,0 +1,200 @@
+"""Records of what the model and the user said."""
+
+from collections.abc import Iterator
+from typing import Self
+
+from harness.providers.model import Json, ModelFailure, count_tokens, text_of
+from harness.providers.prices import cost
+from harness.record.account import CallAccount
+from harness.record.base import Description, Part, Record, spelled_out
+from harness.record.fields import NOTHING_UNDER_WAY, QUEUED, RunFields
+from harness.record.setup import Setup
+from harness.record.state import Call, State
+from harness.record.status import MAX_DETAIL_CHARACTERS
+from harness.text import clip, render
+from substrate import Observation
+
+
+class Started(Record, kind="started"):
+    """Its body is the whole `Setup`, of which these members are shown."""
+
+    request: str
+    context: Json
+    parameters: Json
+
+    @classmethod
+    def of(cls, setup: Setup, origin: str) -> Self:
+        fields = (
+            RunFields(agent=setup.agent)
+            | QUEUED
+            | RunFields(turns=0, settled=0, tokens=0, microdollars=0, active_seconds=0)
+            | RunFields(limits=setup.limits, budget=setup.budget)
+            | NOTHING_UNDER_WAY
+            | RunFields(orders=0, messages_read=0, parent=setup.parent, forked_from=None, rewound=None, origin=origin)
+        )
+        if terms := setup.contract:
+            fields |= RunFields(contract=terms.name, contract_hash=terms.hash, steps=len(terms.steps))
+            fields |= RunFields(step=1, attempt=1, attempts=terms.steps[0].attempts)
+            fields |= RunFields(baseline=None, artifacts=None, failure=None, escalations=0, retries=0)
+        return cls(**{**dict(setup), **setup.model_dump(include={"price", "contract"})}, fields=fields)
+
+    def progress(self) -> Iterator[tuple[str, str]]:
+        yield "contract", spelled_out(self.request)  # a listener is told only of a start under a contract
+
+    def describe(self, writer: str) -> Description:
+        setup = [Part("prose", self.parameters.get("system")), Part("json", self.context)]
+        folded = Part("folded", f"{self.parameters['model']}, its prompt and context", setup)
+        return Description(
+            "person", [Part("title", "Request"), Part("note", writer), Part("prose", self.request), folded]
+        )
+
+
+class ModelTurn(Record, kind="model_turn"):
+    content: list[Json]
+    stop_reason: str
+    usage: Json
+    stop_details: Json | None = None
+
+    @classmethod
+    def of(cls, state: State, message: Json) -> Self:
+        turn = cls(content=message["content"], stop_reason=message["stop_reason"], usage=message.get("usage") or {})
+        if message.get("stop_details"):
+            turn.stop_details = message["stop_details"]
+        number = state.fields.turns + 1
+        turn.fields = RunFields(turns=number) | _paid(state, turn.usage)
+        if not turn.tool_uses:
+            turn.fields.settled = number
+        return turn
+
+    @property
+    def tool_uses(self) -> list[Json]:
+        return [block for block in self.content if block["type"] == "tool_use"]
+
+    def fold(self, state: State) -> None:
+        content = self.content
+        if content:
+            state.messages.append({"role": "assistant", "content": content})
+        state.reply = self
+        state.replies += 1
+        state.calls = {it["id"]: Call(it["id"], it["name"], it["input"]) for it in content if it["type"] == "tool_use"}
+        state.text = text_of(content) or state.text
+        state.known_tokens = count_tokens(self.usage)
+        state.fresh_bytes = 0
+        state.progress.passed = 0
+        state.forget_failures()
+        if not state.calls:
+            state.end_turn()
+
+    def track(self, calls: CallAccount) -> None:
+        calls.new_turn(self.fields.turns, self.tool_uses)
+
+    def progress(self) -> Iterator[tuple[str, str]]:
+        label = f"turn {self.fields.turns}"
+        for block in self.content:
+            if block["type"] == "text":
+                yield label, block["text"]
+            elif block["type"] == "tool_use":
+                yield label, f"{block['name']} {render(block['input'])}"
+
+    def describe(self, writer: str) -> Description:
+        turn = self.fields.turns
+        return Description("model", [Part("title", f"Turn {turn}"), Part("turn", turn), *map(_block, self.content)])
+
+
+class ModelFailed(Record, kind="model_failure"):
+    error: str
+    retryable: bool
+    retry_after_seconds: float | None
+    overflow: bool = False  # the conversation is too long
+    usage: Json
+
+    @classmethod
+    def of(cls, state: State, failure: ModelFailure) -> Self:
+        fields = _paid(state, failure.usage)
+        if failure.cost_unknown:
+            fields.microdollars = max(fields.microdollars, state.fields.microdollars)
+        return cls(
+            error=clip(str(failure), MAX_DETAIL_CHARACTERS),
+            retryable=failure.retryable,
+            retry_after_seconds=failure.retry_after_seconds,
+            overflow=failure.overflow,
+            usage=failure.usage,
+            fields=fields,
+        )
+
+    def fold(self, state: State) -> None:
+        state.failures.append(self)
+
+    def event(self, writer: str) -> Json:
+        return {"event": "model_failure", "error": self.error}
+
+    def progress(self) -> Iterator[tuple[str, str]]:
+        yield "  model", self.error
+
+    def describe(self, writer: str) -> Description:
+        return Description("bad", [Part("title", "The model call failed"), Part("prose", self.error)])
+
+
+class Compacted(Record, kind="compaction"):
+    """The conversation starts again from the request and `text`, which sums it up."""
+
+    text: str
+    usage: Json
+
+    @classmethod
+    def of(cls, state: State, text: str, usage: Json) -> Self:
+        return cls(text=text, usage=usage, fields=_paid(state, usage))
+
+    def fold(self, state: State) -> None:
+        state.start_conversation()
+        state.add_user_text(self.text)
+        state.progress.passed = 0
+        state.forget_failures()
+
+    def progress(self) -> Iterator[tuple[str, str]]:
+        yield "compacted", spelled_out(self.text)
+
+    def describe(self, writer: str) -> Description:
+        return Description("", [Part("title", "Compacted"), Part("folded", "Summary", [Part("prose", self.text)])])
+
+
+class UserMessage(Record, kind="user_message"):
+    text: str
+    writer: str  # who sent the message, not who wrote this record
+    observation: str
+
+    @classmethod
+    def of(cls, message: Observation) -> Self:
+        read = RunFields(messages_read=message.version)
+        return cls(text=message.body["text"], writer=message.writer.id, observation=message.id, fields=read)
+
+    def fold(self, state: State) -> None:
+        state.add_user_text(self.text)
+        state.progress.passed = 0
+
+    def event(self, writer: str) -> Json:
+        return {"event": "message", "text": self.text, "writer": self.writer}
+
+    def progress(self) -> Iterator[tuple[str, str]]:
+        yield "user", spelled_out(self.text)
+
+    def describe(self, writer: str) -> Description:
+        return Description("person", [Part("title", "Message"), Part("note", self.writer), Part("prose", self.text)])
+
+
+def _paid(state: State, usage: Json) -> RunFields:
+    """A model call is over, so what it really cost takes the place of what was reserved for it."""
+    before, price = state.fields, state.setup.price
+    microdollars = before.microdollars - before.reserved + (cost(price, usage) if price else 0)
+    return RunFields(tokens=before.tokens + count_tokens(usage), microdollars=microdollars, reserved=0, in_flight=[])
+
+
+def _block(block: Json) -> Part:
+    match block["type"]:
+        case "text":
+            return Part("prose", block["text"])
+        case "thinking":
+            return Part("folded", "Thinking", [Part("prose", block["thinking"])])
+        case "tool_use":
+            return Part("call", block["name"], block["input"])
+    return Part("folded", block["type"].replace("_", " "), [Part("json", block)])

@@ -1,0 +1,173 @@
+"""`RunLog`: the only reader and writer of `run/<id>`.
+
+Sync merges what peers wrote into the store's snapshot of a run, but peers have no say in it. Reads here pass over their
+observations, and a write first puts back what they changed, so no caller has to think about them.
+"""
+
+import contextlib
+from collections.abc import AsyncIterator, Collection, Sequence
+
+from pydantic import ValidationError
+
+from harness.errors import AgentMismatch
+from harness.providers.model import Json
+from harness.record.account import CallAccount, PastCall
+from harness.record.base import Record, parse
+from harness.record.fields import RunFields, names_kept, typed
+from harness.record.kinds.conversation import ModelTurn, Started
+from harness.record.kinds.orders import Forked
+from harness.record.setup import Setup
+from harness.record.state import State
+from harness.runlog import own_history, turns
+from harness.runlog.run import Run
+from substrate import Conflict, ExpectationFailed, Gone, Invalid, NotFound, Observation, Page, Snapshot, Store
+
+MAX_ID = 200  # leaves room for the names of its checkpoints
+
+
+class RunLog:
+    def __init__(self, store: Store, id: str) -> None:
+        if not isinstance(id, str) or len(id) > MAX_ID:
+            raise Invalid(f"A run's id must be text of at most {MAX_ID} characters.")
+        self.store = store
+        self.id = id
+        self.entity = f"run/{id}"
+        self._setup: Setup | None = None
+
+    # Reading
+
+    async def get(self) -> Run:
+        try:
+            return Run.of(await own_history.read(self.store, self.entity, _needed))
+        except Gone:
+            raise
+        except NotFound:
+            raise NotFound(f"There is no run {self.id}. `substrate run list` shows the runs in this store.") from None
+
+    async def get_local(self) -> Run:
+        """For an order, which only the run's own instance would heed."""
+        if not (run := await self.get()).local:
+            raise Conflict(f"The run {self.id} was started on another instance of the store. Send this command there.")
+        return run
+
+    async def setup(self) -> Setup:
+        if self._setup is None:
+            first = (await self.store.history(self.entity, limit=1)).items[0]
+            try:
+                self._setup = Setup.model_validate(first.body)
+            except ValidationError:
+                cause = f"{self.entity} was not made by `substrate run start`."
+                raise AgentMismatch(f"{cause} Start a run under another id.") from None
+        return self._setup
+
+    async def replay(self) -> State:
+        state = State(await self.setup())
+        async for page in own_history.contents(self.store, self.entity):
+            for content in page:
+                parse(content).apply(state)
+        return state
+
+    async def records(self, run: Run, after: int = 0) -> AsyncIterator[tuple[Record, Observation]]:
+        """The records after a version, each with the observation that holds it."""
+        async for each in own_history.observations(self.store, self.entity, after if run.local else 0):
+            if each.version > after:
+                yield parse(each), each
+
+    async def after_turn(self, run: Run, turn: int) -> Snapshot:
+        """The run as it was just after a turn and its tool results."""
+        return await turns.find(self.store, run, turn)
+
+    async def effects_after(self, run: Run, turn: int) -> list[PastCall]:
+        """The calls after a turn that may have changed the world."""
+        calls = CallAccount((await self.setup()).effects)
+        async for record, _ in self.records(run, (await self.after_turn(run, turn)).version):
+            calls.apply(record)
+        return [call for call in calls.all if call.is_effect and (call.result is None or call.outcome != "not_run")]
+
+    async def effects_lost(self) -> list[PastCall]:
+        """After a restore: the effects that began after the backup, as far as a peer has brought their records back."""
+        earlier, calls = (await self.store.info()).earlier_origins, CallAccount((await self.setup()).effects)
+        async for each in own_history.everything(self.store, self.entity):
+            record, brought_back = parse(each), each.writer.origin in earlier
+            if isinstance(record, ModelTurn) and (brought_back or each.writer.origin is None):
+                record.track(calls)
+            if brought_back and each.entity == self.entity:
+                calls.begin(record.fields.in_flight)
+        return [call for call in calls.all if call.is_effect]
+
+    # Writing
+
+    async def create(self, setup: Setup, started: Started) -> bool:
+        """False if the run exists."""
+        try:
+            await self._commit([started], {"version": 0})
+        except ExpectationFailed:
+            return False
+        self._setup = setup
+        return True
+
+    async def append(self, seen: Run, record: Record, *, only_if: RunFields | None = None) -> bool:
+        """Write unless the run has changed since it was `seen`. With `only_if`, only those fields must be unchanged."""
+        try:
+            version = await own_history.reassert(self.store, seen)
+            await self._commit([record], {"version": version} if only_if is None else {"fields": vars(only_if)})
+        except ExpectationFailed:
+            return False
+        return True
+
+    def next_version(self, seen: Run) -> int:
+        """The version that `append` would give a record."""
+        return seen.version + len(seen.repairs) + 1
+
+    async def append_as_holder(self, records: Sequence[Record], only_if: RunFields, keys: tuple[str, int]) -> int:
+        """Write without reading first, and raise if that is refused. Returns the position in the store's log.
+
+        The writes' idempotency keys are a prefix and a count from the given number, so the same call can be made again.
+        """
+        return await self._commit(records, {"fields": vars(only_if)}, keys)
+
+    async def recover(self, seen: Run) -> bool:
+        """After a refusal, put back what peers changed. False if they had changed nothing."""
+        with contextlib.suppress(ExpectationFailed):  # the next write finds that out again
+            await own_history.reassert(self.store, seen)
+        return bool(seen.repairs)
+
+    async def fork(self, source: Run, then: Snapshot, forked: Forked) -> None:
+        """Make this run from an earlier snapshot of another. Making the same fork twice makes one."""
+        if isinstance(then, own_history.OwnSnapshot):
+            # A fork copies the store's own snapshot, so it has to write over what peers had put there.
+            merged = await self.store.get(source.entity, version=then.version)
+            own = typed({**dict.fromkeys(merged.fields), **then.fields})
+            forked = Forked(message=forked.message, fields=own | forked.fields, also=forked.also)
+        await self.recover(source)  # a peer may have deleted it
+        start = {"entity": source.entity, "version": then.version}
+        try:
+            await self.store.write_all([{**forked.write_to(self.entity), "op": "fork", "from": start}, *forked.also])
+        except ExpectationFailed:
+            made = (await self.store.history(self.entity, after=then.version, limit=1)).items
+            found = [(each.entity, typed(each.fields).forked_from, each.body) for each in made]
+            if found != [(self.entity, forked.fields.forked_from, forked.body)]:
+                raise Conflict(f"{self.entity} exists, and is not this fork. Use a new id.") from None
+
+    async def _commit(self, records: Sequence[Record], expect: Json, keys: tuple[str, int] | None = None) -> int:
+        writes = [{**record.write_to(self.entity), "expect": expect} for record in records]
+        writes += [write for record in records for write in record.also]
+        if keys:
+            prefix, first = keys
+            writes = [{**write, "idempotency_key": f"{prefix}:{n}"} for n, write in enumerate(writes, first)]
+        return (await self.store.write_all(writes))[-1].position
+
+
+async def list_runs(
+    store: Store, where: Json | None, *, order: str | None = None, after: str | None = None, limit: int = 100
+) -> Page[Run]:
+    """`where` is matched against the store's snapshots, which may hold what a peer wrote."""
+    page = await store.list("run", where=where, order=order, after=after, limit=limit)
+    info = await store.info()
+    return Page(
+        items=[Run.of(await own_history.view(store, each, _needed, info)) for each in page.items], next=page.next
+    )
+
+
+def _needed(snapshot: Snapshot) -> Collection[str]:
+    return names_kept(snapshot.fields)

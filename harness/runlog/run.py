@@ -1,0 +1,67 @@
+"""A run as its snapshot shows it."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from harness.record.fields import RunFields, typed
+from harness.record.status import FINISHED
+from harness.runlog.own_history import OwnSnapshot
+
+_AT_ONCE = datetime.fromtimestamp(0, UTC)
+
+
+class Run(OwnSnapshot):
+    """The snapshot of `run/<id>`. `local` is false for a run that sync has brought from another instance."""
+
+    @property
+    def id(self) -> str:
+        return self.entity.partition("/")[2]
+
+    @property
+    def typed(self) -> RunFields:
+        """`fields`, as typed attributes."""
+        return typed(self.fields)
+
+    @property
+    def status(self) -> str:
+        return str(self.typed.status)
+
+    @property
+    def reason(self) -> str | None:
+        return self.typed.reason
+
+    @property
+    def output(self) -> str | None:
+        """The model's latest text when the run halted: the answer if it succeeded, else what there was."""
+        return self.typed.output
+
+    @property
+    def finished(self) -> bool:
+        return self.status in FINISHED
+
+    @property
+    def waiting_on(self) -> list[str]:
+        """The entities whose change may wake the run."""
+        return list(self.typed.waiting_on or ()) if self.status == "waiting" else []
+
+    @property
+    def is_held(self) -> bool:
+        """Whether a process has a live lease on the run."""
+        return self.status == "running" and _time(self.typed.lease_expires_at) > datetime.now(UTC)
+
+    @property
+    def available_at(self) -> datetime | None:
+        """From when a worker may take the run, unless it changes first. None if there is nothing to execute."""
+        fields = self.typed
+        if self.status == "running":
+            return _time(fields.lease_expires_at)
+        if self.status == "queued" or (fields.stop and not self.finished):
+            return _AT_ONCE
+        return _time(fields.wake_at) if self.status == "waiting" and fields.wake_at else None
+
+
+def _time(text: Any) -> datetime:
+    try:
+        return datetime.fromisoformat(text).astimezone(UTC)
+    except (TypeError, ValueError):
+        return _AT_ONCE
