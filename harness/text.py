@@ -1,9 +1,7 @@
 """Whatever a tool returns or raises, or a person writes, becomes valid text of bounded length."""
 
-import codecs
 import re
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import pydantic_core
@@ -43,13 +41,6 @@ def one_line(text: str, characters: int = 300) -> str:
 
 def timestamp(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def read_text(path: Path) -> str:
-    """A text file as editors save it: UTF-8 or UTF-16, with or without a mark, and with any line ends."""
-    with path.open("rb") as file:
-        wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return path.read_text(encoding="utf-16" if wide else "utf-8-sig")
 
 
 def _as_text(value: Any) -> str:

@@ -1,6 +1,7 @@
 """Turning a user's file into text. This is the one place that works out an encoding, and charset-normalizer does it."""
 
 import io
+import math
 import sys
 from pathlib import Path
 
@@ -8,16 +9,20 @@ from substrate.errors import Invalid, TooLarge, Unreadable
 
 _UNICODE = ["ascii", "utf_8", "utf_16", "utf_32"]
 _WIDE = ["utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
+_MOST_CHAOS = 0.2  # This is the library's own limit for how garbled a reading may look.
+WINDOWS = "cp1252"
 
 
-def encoding_of(data: bytes, *, or_windows: bool = False) -> str | None:
-    """The codec that reads `data`: UTF-8, UTF-16 or UTF-32, or Windows-1252 if that is allowed. None if none fits."""
+def encoding_of(data: bytes, *, windows: bool = False) -> str | None:
+    """The codec that reads `data`: UTF-8, UTF-16 or UTF-32, or with `windows` also Windows-1252. None if none fits."""
     from charset_normalizer import from_bytes  # Imported here, so that commands that read no file start sooner.
 
     # Almost any bytes pass for UTF-16 without a byte order mark, so it is offered only if they start with a zero byte.
-    allowed = _WIDE if b"\0" in data[:2] else _UNICODE + ["cp1252"] * or_windows
-    match = from_bytes(data, cp_isolation=allowed, preemptive_behaviour=False).best()
-    if match is None:
+    offered = _WIDE if b"\0" in data[:2] else _UNICODE + [WINDOWS] * windows
+    matches = from_bytes(data, cp_isolation=offered, threshold=math.inf, preemptive_behaviour=False)
+    # Valid Unicode wins however odd its text looks. Ranked by looks alone, "€5" in UTF-8 can lose to Windows-1252.
+    match = min(matches, key=lambda match: match.encoding == WINDOWS, default=None)
+    if match is None or (match.encoding == WINDOWS and match.chaos >= _MOST_CHAOS):
         return None
     return "utf_8_sig" if match.encoding in ("ascii", "utf_8") else match.encoding
 

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from harness.agents.tools import Tool, check_seconds
 from harness.providers.prices import Price
-from harness.text import read_text
-from substrate import Invalid
+from substrate import Invalid, Unreadable, textfiles
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +60,6 @@ def read_prompt(agent: Agent) -> str:
     if isinstance(agent.prompt, str):
         return agent.prompt
     try:
-        return read_text(agent.prompt)
-    except (OSError, UnicodeError) as error:
-        raise Invalid(f"The prompt of the agent {agent.name} cannot be read as UTF-8 text: {error}") from None
+        return textfiles.decode(agent.prompt.read_bytes(), str(agent.prompt))
+    except (OSError, Unreadable) as error:
+        raise Invalid(f"The prompt of the agent {agent.name} cannot be read: {error}") from None

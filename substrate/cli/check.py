@@ -7,11 +7,13 @@ from pathlib import Path
 import click
 from pydantic import ValidationError
 
-from substrate.cli import kit, values
+from substrate import files
+from substrate.cli import kit
 from substrate.errors import Invalid, SubstrateError
 from substrate.model import jsontext
 from substrate.model.records import Head, Verification
 from substrate.store import Store
+from substrate.textfiles import read_text
 
 _MAX_HEAD_BYTES = 64 * 2**10
 
@@ -85,7 +87,7 @@ def _count(number: int, noun: str) -> str:
 
 def _read_head(path: str) -> Head:
     """The head in a file from `--save-head`, or in the saved output of `verify`, with or without `--json`."""
-    text = values.read_text(path, _MAX_HEAD_BYTES)
+    text = read_text(path, _MAX_HEAD_BYTES)
     try:
         saved = jsontext.parse(text[text.index("{") : text.rindex("}") + 1].encode())
         return Head.model_validate(saved.get("head", saved))
@@ -109,18 +111,9 @@ def _head_to_replace(path: str) -> Head | None:
 
 
 def _write_head(path: str, head: Head) -> None:
-    """Replace the file in one step, so that a crash leaves the old head or the new one."""
-    target = Path(path).resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}")
     try:
-        with draft.open("w", encoding="utf-8") as file:
-            file.write(head.model_dump_json(indent=2) + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
+        files.write(Path(path).resolve(), f"{head.model_dump_json(indent=2)}\n".encode())
     except OSError as error:
-        with suppress(OSError):
-            draft.unlink()
         raise Invalid(
             f"The log is intact, but {path} cannot be written: {error.strerror}. Save it elsewhere."
         ) from None

@@ -1,4 +1,4 @@
-"""Reading what people type and save: KEY=VALUE pairs, conditions, and files in any Unicode encoding."""
+"""Reading what people type: KEY=VALUE pairs and conditions."""
 
 import re
 from collections.abc import Iterable
@@ -8,7 +8,6 @@ import jiter
 
 from substrate.errors import Invalid
 from substrate.model import jsontext
-from substrate.textfiles import read_text as read_text
 
 _OPERATORS = {"!=": "$ne", ">=": "$gte", "<=": "$lte", "=": "$eq", ">": "$gt", "<": "$lt"}
 _CONDITION = re.compile(rf"(.+?)\s*({'|'.join(_OPERATORS)})\s*(.*)", re.DOTALL)

@@ -10,6 +10,7 @@ from substrate.cli import kit, values
 from substrate.model.limits import StoreLimits
 from substrate.model.records import Receipt
 from substrate.model.writes import Write, check_writes
+from substrate.textfiles import read_text
 
 _LIMITS = StoreLimits()
 
@@ -163,7 +164,7 @@ def _send(
     if body_file is not None:
         if body is not None:
             raise click.UsageError("Give --body or --body-file, not both.")
-        body = values.read_text(body_file, _LIMITS.request_bytes, keep_line_ends=True)
+        body = read_text(body_file, _LIMITS.request_bytes, keep_line_ends=True)
     if body is not None:
         members["body"] = values.value(body)
     if expect or expect_version is not None:

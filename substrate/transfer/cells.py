@@ -41,7 +41,7 @@ def spell(value: Any, *, among_values: bool = False) -> str:
 
 
 def marked(cell: str) -> str | None:
-    """The text of a marked cell. An apostrophe that has no work to do, as in 'tis, is no mark."""
+    """The text of a marked cell. An apostrophe before text that needs no mark, as in 'tis, is part of the text."""
     if not cell.startswith("'"):
         return None
     if cell.startswith("'\"") and isinstance(text := _parsed(cell[1:]), str):
@@ -68,14 +68,14 @@ class Column:
     """Sees every cell of a column, then reads them all in one way."""
 
     name: str
-    decimals: str  # the decimal signs that fit so far; none: the column is text
-    usual: str | None  # the one to take if both fit
+    decimals: str  # The decimal signs that fit every cell so far. If none is left, the column is text.
+    usual: str | None  # The sign to take if both fit.
     values: int = 0
     texts: int = 0
     first_text: tuple[int, str] | None = None
     unclear: tuple[int, str] | None = None
-    grouped: tuple[int, str] | None = None  # 555 123 456 or 192.168.100.200: numbers only if others have fractions
-    stated: bool = False  # by an option, or by a fraction
+    grouped: tuple[int, str] | None = None  # A cell such as 555 123 456, which may be a number or a code.
+    stated: bool = False  # Whether --decimal or a cell with a fraction shows that the column holds numbers.
 
     def see(self, line: int, cell: str) -> None:
         if marked(cell) is not None:

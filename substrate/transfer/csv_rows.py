@@ -18,7 +18,6 @@ _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50  # rows
 _LONGEST_LINE = 2 * LIMITS.request_bytes
 _ROUNDED_ID = re.compile(r"[0-9]([.,][0-9]+)?E\+[0-9]+")
-_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum):?", re.IGNORECASE)
 
 
 class _Header(NamedTuple):
@@ -56,7 +55,8 @@ def _row(line: int, record: list[str], header: _Header, columns: list[Column | N
             f"The row has {len(record)} cells and the header has {needed}. "
             f"Put quotes round a value that holds {header.separator!r}, add the missing cells, or remove the row."
         )
-    fields, blank = {}, []
+    fields = {}
+    blank = []
     for index, (column, cell) in enumerate(zip(columns, record, strict=False)):
         if index == header.key:
             continue
@@ -69,8 +69,6 @@ def _row(line: int, record: list[str], header: _Header, columns: list[Column | N
     name = record[header.key]
     if _ROUNDED_ID.fullmatch(name):
         raise Invalid(f"The id {name} was rounded by a spreadsheet. Format the column as text, and enter it again.")
-    if _TOTAL.fullmatch(name):
-        raise Invalid(f'{name!r} looks like a row of totals. Remove it, or if it is an id write it as \'"{name}".')
     entity = options.entity(header.naming, cells.text(name))
     if {"op", "fields", "hash"} <= set(header.cells):
         return rows.from_object(line, {**fields, "entity": entity}, options)
@@ -80,7 +78,7 @@ def _row(line: int, record: list[str], header: _Header, columns: list[Column | N
 def _find_header(file: TextIO, options: Options) -> _Header:
     found = []
     for separator in _SEPARATORS:
-        with suppress(Unreadable):  # under the wrong separator, quotes stand in the wrong places
+        with suppress(Unreadable):  # With the wrong separator, the quotes may not parse.
             for line, record in islice(_records(file, separator, strict=False), _HEADER_WITHIN):
                 folded = [cells.fold(cell).lower() for cell in record]
                 if naming := next((name for name in options.naming_columns() if name in folded), None):
@@ -104,7 +102,9 @@ def _columns(header: _Header, options: Options) -> list[Column | None]:
     for name in options.text_columns:
         if name not in names and cells.fold(name) not in [*names, header.naming]:
             raise Invalid(f"Line {header.line}: --text names {name!r:.80}, which is not a column. Check its spelling.")
-    stated, usual, texts = bool(options.decimal), None if header.separator == ";" else ".", _text_names(options)
+    stated = bool(options.decimal)
+    usual = None if header.separator == ";" else "."
+    texts = _text_names(options)
     return [
         None if name is None else Column(name, "" if name in texts else options.decimal or ".,", usual, stated=stated)
         for name in names
@@ -127,7 +127,8 @@ def _body(file: TextIO, header: _Header, report: Report) -> Iterator[tuple[int, 
 
 def _records(file: TextIO, separator: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not blank, with the line that it starts on."""
-    reader, line = csv.reader(_lines(file), delimiter=separator, skipinitialspace=True, strict=strict), 1
+    reader = csv.reader(_lines(file), delimiter=separator, skipinitialspace=True, strict=strict)
+    line = 1
     try:
         for record in reader:
             if any(trimmed := [cell.strip() for cell in record]) and trimmed != ["```"]:

@@ -60,7 +60,7 @@ class Row(NamedTuple):
     line: int
     write: dict[str, Any]
     blank: Collection[str] = ()  # the columns whose cells are empty
-    pinned: bool = False  # an exported snapshot that had pins
+    pinned: bool = False  # whether this is an exported snapshot that had pins
 
 
 def checked(row: Row) -> Row:

@@ -7,7 +7,7 @@ import tracemalloc
 import pytest
 
 from substrate import connect
-from substrate.transfer import staging
+from substrate.transfer import decoding, staging
 from substrate.transfer.report import Report
 from substrate.transfer.rows import Options
 from tests.support.processes import SUBSTRATE
@@ -56,10 +56,9 @@ async def test_files_as_people_save_them_read_like_clean_ones(command, ask, save
         (b"id;a\n1;1.234\n", "Line 2: '1.234' in the column 'a'"),
         (b"id,a\n1,192.168.100.200\n", "--text a"),
         (b"id,a\n1.2E+11,x\n", "Line 2: The id 1.2E+11 was rounded"),
-        (b"id,a\n1,2\nTotal,2\n", "Line 3: 'Total' looks like"),
         (b"key,a\n1,2\n", "--id"),
         ("id,a\n1,Привет\n".encode("cp1251"), "Line 2: This is not utf-8"),
-        (b"id,a\n1,\xc3\xa9\n2,\xe9\n", "Line 3: This is not utf-8"),
+        (b"id,a\n1,\xc3\xa9\n2,\x81\n", "Line 3: This is not utf-8"),
         (b"PK\x03\x04", "workbook"),
         (b'{"id": 1}\n{"id": 2, "a": NaN}\n', "Line 2: fields.a is NaN"),
         (b'{"id": 1}\n{"id": 2, "a": 1, "a": 2}\n', "Line 2: The JSON has a repeated key"),
@@ -79,6 +78,25 @@ async def test_a_column_that_is_nearly_numbers_is_kept_as_written_with_a_note(co
     result = await command("import", "-", stdin="entity,x\nt/1,{}\nt/2,{}\n".format(*cells))
     assert f"Line 2: Because of {cells[0]!r}" in result.stderr
     assert await stored(ask) == {"t/1": {"x": cells[0]}, "t/2": {"x": cells[1]}}
+
+
+async def test_an_id_such_as_sum_or_total_is_imported_like_any_other(command, ask):
+    await command("import", "-", "--type", "c", stdin="id,a\nsum,1\nTotal,2\n")
+    assert await stored(ask) == {"c/sum": {"a": 1}, "c/Total": {"a": 2}}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-32-be"])
+@pytest.mark.parametrize("before", [0, 2**16 - 8, 150_000])
+def test_the_encoding_is_found_wherever_a_long_file_first_goes_beyond_ascii(tmp_path, encoding, before):
+    text = "id,a\n1," + "x" * before + "€5\n" + "2,Zoë pays €5 at the café\n" * 8000
+    (path := tmp_path / "rows.csv").write_text(text, encoding)
+    with decoding.open_text(str(path), None, Report()) as file:
+        assert file.read() == text
+
+
+async def test_windows_text_is_imported_with_a_note_that_names_the_line(command):
+    result = await command("import", "-", "--type", "c", stdin=SAVED["windows"])
+    assert "Line 2: This is not UTF-8, so the file was read as Windows-1252" in result.stderr
 
 
 async def test_options_settle_what_the_file_leaves_open(command, ask):
