@@ -11,6 +11,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from substrate import files
 from substrate.errors import Invalid
 from substrate.model.principals import principal_id
 from substrate.textfiles import read_text
@@ -83,10 +84,7 @@ def generate(principal: str, path: Path) -> str:
     pem = key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     line = f"Principal: {principal_id(principal)}\n"
     try:
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(line.encode() + pem)
-            file.flush()
-            os.fsync(file.fileno())
+        files.write(path, line.encode() + pem, overwrite=False, private=True)
     except FileExistsError:
         raise Invalid(f"{path} exists already, and was left untouched. Name a new file.") from None
     except OSError as error:

@@ -13,12 +13,12 @@ import logging
 import os
 import re
 import secrets
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from substrate.errors import Invalid, Unavailable
+from substrate import files, textfiles
+from substrate.errors import Invalid, Unavailable, Unreadable
 from substrate.storage.addresses import is_postgres, shown
 
 log = logging.getLogger(__name__)
@@ -44,12 +44,8 @@ def stored_token(path: Path) -> str:
     try:
         if not path.exists():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=f"{path.name}.") as draft:
-                draft.write(f"sub_{secrets.token_urlsafe(32)}\n")
-                draft.flush()
-                os.fsync(draft.fileno())
-                with suppress(FileExistsError):  # of two servers that start together, the first one wins
-                    os.link(draft.name, path)
+            with suppress(FileExistsError):  # Of two servers that start together, the first one wins.
+                files.write(path, f"sub_{secrets.token_urlsafe(32)}\n".encode(), overwrite=False, private=True)
         elif path.stat().st_mode & 0o077:
             path.chmod(0o600)
         return _read(path)
@@ -64,12 +60,11 @@ def announced(path: Path, host: str, port: int) -> Iterator[None]:
         try:
             pointer = _pointer(port)
             pointer.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            descriptor, draft = tempfile.mkstemp(dir=pointer.parent)
-            file = stack.enter_context(open(descriptor, "w"))
-            fcntl.flock(file, fcntl.LOCK_EX)
-            json.dump({"host": host, "token_file": str(path.resolve())}, file)
-            file.flush()
-            os.replace(draft, pointer)
+            with files.writing(pointer, private=True) as file:
+                held = os.dup(file.fileno())  # This copy keeps the lock after the file is closed.
+                stack.callback(os.close, held)
+                fcntl.flock(held, fcntl.LOCK_EX)
+                file.write(json.dumps({"host": host, "token_file": str(path.resolve())}).encode())
             stack.callback(pointer.unlink, missing_ok=True)
         except (OSError, RuntimeError) as error:
             log.warning("Local clients will need SUBSTRATE_TOKEN, since the token cannot be announced: %s", error)
@@ -89,7 +84,7 @@ def find_token(host: str, port: int) -> str | None:
         wildcard = "::" if ":" in host else "0.0.0.0"
         if server["host"] in (host, wildcard) or (host == "localhost" and server["host"] in ("127.0.0.1", "::1", "::")):
             return _read(Path(server["token_file"]))
-    except (OSError, RuntimeError, ValueError, KeyError, Invalid):
+    except (OSError, RuntimeError, ValueError, KeyError, Invalid, Unreadable):
         pass
     return None
 
@@ -102,7 +97,7 @@ def is_loopback(host: str) -> bool:
 
 
 def _read(path: Path) -> str:
-    return check_token(path.read_text(encoding="utf-8-sig", errors="replace"), f"The token in {path}")
+    return check_token(textfiles.decode(path.read_bytes(), str(path)), f"The token in {path}")
 
 
 def _pointer(port: int) -> Path:

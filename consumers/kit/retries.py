@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import random
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
 from substrate import Unavailable
+from substrate.backoff import delays
 
 Result = TypeVar("Result")
 
@@ -34,11 +34,8 @@ class Halt(Exception):
 
 
 def backoff(first_seconds: float, most_seconds: float = MAX_BACKOFF_SECONDS) -> Iterator[float]:
-    """Waits that double, with a little jitter so that many consumers do not return at once."""
-    seconds = first_seconds
-    while True:
-        yield seconds * random.uniform(0.8, 1)
-        seconds = min(seconds * 2, max(most_seconds, first_seconds))
+    """A consumer's waits. A first wait that is longer than the cap is kept as it is."""
+    return delays(first_seconds, max(most_seconds, first_seconds))
 
 
 def wait_after(error: BaseException, usual_seconds: float) -> float:

@@ -3,11 +3,10 @@
 import base64
 import os
 import secrets
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from substrate import Invalid
+from substrate import Invalid, files, textfiles
 
 
 def kept_secret(name: str, remedy: str) -> tuple[str, Path]:
@@ -17,12 +16,9 @@ def kept_secret(name: str, remedy: str) -> tuple[str, Path]:
     try:
         if not path.exists():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=folder) as draft:
-                draft.write(b"whsec_" + base64.b64encode(secrets.token_bytes(32)) + b"\n")
-                draft.flush()
-                os.fsync(draft.fileno())
-                with suppress(FileExistsError):  # another process was first, and its secret stands
-                    os.link(draft.name, path)
-        return path.read_text("utf-8-sig", errors="replace").strip(), path
+            secret = b"whsec_" + base64.b64encode(secrets.token_bytes(32))
+            with suppress(FileExistsError):  # Another process was first, and its secret stands.
+                files.write(path, secret + b"\n", overwrite=False, private=True)
+        return textfiles.decode(path.read_bytes(), str(path)).strip(), path
     except OSError as error:
         raise Invalid(f"Cannot keep a secret in {path}: {error.strerror}. {remedy}") from None

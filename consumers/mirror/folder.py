@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import hashlib
-import os
 import re
 import unicodedata
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from consumers.kit.retries import Halt, NotAccepted, TryLater
 from consumers.mirror import markdown
-from substrate import Snapshot
+from substrate import Snapshot, files
 
 _MARK = b"<!-- Written by substrate mirror. Edits here are overwritten. -->"
 _PLAIN = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,99}")  # those are devices on Windows
@@ -59,15 +58,9 @@ def _write(path: Path, content: bytes) -> None:
         raise NotAccepted(f"{path} was not written by the mirror. Move it away, then use --retry-parked.")
     if not path.parent.is_dir():
         path.parent.mkdir(parents=True)
-        _sync(path.parent.parent)
-    draft = _draft(path)
-    draft.unlink(missing_ok=True)
-    with draft.open("xb") as file:
+        files.sync(path.parent.parent)
+    with files.writing(path, draft=_draft(path)) as file:
         file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-    _sync(path.parent)
 
 
 def _remove(path: Path) -> None:
@@ -76,7 +69,7 @@ def _remove(path: Path) -> None:
     _draft(path).unlink(missing_ok=True)
     if _is_ours(_read(path) or b""):
         path.unlink()
-    _sync(path.parent)
+    files.sync(path.parent)
 
 
 def _draft(path: Path) -> Path:
@@ -93,11 +86,3 @@ def _read(path: Path) -> bytes | None:
         return path.read_bytes()
     except FileNotFoundError:
         return None
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -14,7 +14,7 @@ import httpx
 
 from consumers.forward import check_url, retry_after
 from consumers.kit.retries import Halt, TryLater, logger
-from substrate import Invalid
+from substrate import Invalid, backoff
 
 DEFAULT_API = "https://api.github.com"
 WRITE_GAP_SECONDS = 1.0
@@ -51,13 +51,13 @@ class Api:
 
     async def request(self, method: str, url: str | httpx.URL, body: Any = None) -> httpx.Response:
         """Waits out rate limits. After `TryLater`, a write may or may not have been carried out."""
-        usual_seconds = LIMITED_SECONDS
+        waits = backoff.delays(LIMITED_SECONDS, _LONGEST_WAIT_SECONDS, jitter=0)
         while True:
             response = await self._send(method, url, body)
             limited = _is_limited(response)
             seconds = _asked_seconds(response)
             if limited and seconds is None:
-                seconds, usual_seconds = usual_seconds, min(usual_seconds * 2, _LONGEST_WAIT_SECONDS)
+                seconds = next(waits)
             if seconds is not None:
                 seconds = min(max(seconds, WRITE_GAP_SECONDS), _LONGEST_WAIT_SECONDS)
                 logger.warning("GitHub's rate limit is reached. The next request waits %.0f s.", seconds)

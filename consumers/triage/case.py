@@ -21,7 +21,7 @@ from consumers.triage.repository import Repository
 from consumers.workers.unscored import MAX_RETRIES
 from harness import Agent, AgentMismatch, Contract, Model, Run, Runs, tool
 from harness.toolkit import file_tools
-from substrate import Conflict, ExpectationFailed, Invalid, NotFound, Snapshot, Store, TooLarge
+from substrate import Conflict, ExpectationFailed, Invalid, NotFound, Snapshot, Store, TooLarge, backoff
 
 RECORD = "triage"
 UNFINISHED = ["queued", "working", "waiting", "needs_review", "unscored"]
@@ -107,7 +107,7 @@ class Case:
         """Health may look good while the model is unreachable, so the wait doubles with each retry that fails."""
         if (retries := run.fields["retries"]) >= MAX_RETRIES:
             return False
-        seconds = min(self._shop.claim_seconds * 2**retries, _MOST_REST_SECONDS)
+        seconds = backoff.delay(retries, self._shop.claim_seconds, _MOST_REST_SECONDS)
         return bool((datetime.now(UTC) - run.updated_at).total_seconds() >= seconds)
 
     async def _work(self) -> None:

@@ -4,6 +4,7 @@ import logging
 import time
 
 from harness import Run, Runs
+from substrate import backoff
 
 FIRST_SECONDS = 5.0
 MOST_SECONDS = 300.0
@@ -35,6 +36,6 @@ class Recovery:
         return None
 
     def _wait(self, id: str, looks: int) -> float:
-        seconds = min(FIRST_SECONDS * (1 << min(looks, 20)), MOST_SECONDS)
+        seconds = backoff.delay(looks, FIRST_SECONDS, MOST_SECONDS)
         self._due[id] = time.monotonic() + seconds, looks
         return seconds

@@ -1,7 +1,6 @@
 """File tools that stay inside one folder: no absolute path, no `..`, no link that leads out, and nothing in `.git`."""
 
 import os
-import secrets
 import stat
 import threading
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from harness.agents.tools import Tool, tool
 from harness.errors import ToolError
-from substrate import Invalid
+from substrate import Invalid, files
 
 MAX_FILE_BYTES = 2 * 1024 * 1024
 _PAGE_CHARACTERS = 60_000
@@ -100,9 +99,9 @@ def _is_git(name: str) -> bool:
 def _walk(start: Path) -> Iterator[Path]:
     if not stat.S_ISDIR(start.stat().st_mode):
         yield start
-    for folder, folders, files in os.walk(start):
+    for folder, folders, names in os.walk(start):
         folders[:] = sorted(name for name in folders if not _is_git(name))
-        yield from (Path(folder, name) for name in sorted(files) if not _is_git(name))
+        yield from (Path(folder, name) for name in sorted(names) if not _is_git(name))
 
 
 def _matches(root: Path, start: Path, text: str) -> Iterator[str]:
@@ -148,14 +147,4 @@ def _write(file: Path, text: str) -> None:
     if file.is_dir():
         raise ToolError("That is a folder. Name a file.")
     file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f".substrate-draft-{secrets.token_hex(6)}")
-    try:
-        with draft.open("xb") as opened:
-            opened.write(data)
-            opened.flush()
-            os.fsync(opened.fileno())
-        if file.exists():
-            draft.chmod(file.stat().st_mode & 0o777)
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
+    files.write(file, data)

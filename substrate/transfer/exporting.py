@@ -3,14 +3,14 @@
 import codecs
 import csv
 import os
-import secrets
-import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterable, AsyncIterator, Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import IO, Any
 
+from substrate import files
 from substrate.errors import Gone, Invalid
 from substrate.model import jsontext
 from substrate.model.limits import MAX_PAGE
@@ -99,29 +99,15 @@ async def _write_csv(records: AsyncIterable[Exported], out: IO[bytes]) -> int:
     return count
 
 
-@contextmanager
-def replacing(path: str) -> Iterator[IO[bytes]]:
+def replacing(path: str) -> AbstractContextManager[IO[bytes]]:
     """A file that takes the place of `path` if the block ends well. A device or pipe is written directly."""
     if os.path.exists(path) and not os.path.isfile(path):
-        with open(path, "wb") as device:
-            yield device
-        return
-    target = os.path.realpath(path)
-    partial = os.path.join(os.path.dirname(target), f".export-{secrets.token_hex(6)}.partial")
-    if not os.path.isdir(os.path.dirname(target)):
+        return open(path, "wb")
+    target = Path(os.path.realpath(path))
+    if not target.parent.is_dir():
         raise Invalid(f"The folder of {path} does not exist. Create it, or choose another path.")
-    if os.path.exists(target):
-        with open(target, "rb") as old:
+    if target.exists():
+        with target.open("rb") as old:
             if old.read(15) == b"SQLite format 3":
                 raise Invalid(f"{path} is a database, which an export would destroy. Choose another path.")
-    try:
-        with open(partial, "xb") as out:
-            with suppress(FileNotFoundError):
-                shutil.copymode(target, partial)
-            yield out
-            out.flush()
-            os.fsync(out.fileno())
-        os.replace(partial, target)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(partial)
+    return files.writing(target)

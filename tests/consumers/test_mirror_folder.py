@@ -54,6 +54,7 @@ async def test_a_failed_write_leaves_the_old_file_and_erasure_removes_both(local
 
     with monkeypatch.context() as patch, pytest.raises(Halt, match="Input/output"):
         patch.setattr(os, "fsync", fail)
+        patch.setattr(os, "unlink", lambda path: None)  # The draft stays behind, as it would after a crash.
         await mirror(local, root)
     assert "first" in files(root)["note/1.md"] and len(files(root)) == 2
     await local.erase("note/1")
