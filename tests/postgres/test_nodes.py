@@ -38,7 +38,7 @@ HOLDS_A_LEASE = """
 import os, signal, sys
 from substrate.storage.postgres import database as postgres
 from substrate.storage.postgres import signals
-postgres_signals.LEASE_SECONDS = 1
+signals.LEASE_SECONDS = 1
 lock = postgres.PostgresDatabase(sys.argv[1], "test").try_lock("webhooks")
 print(lock.held, flush=True)
 os.kill(os.getpid(), signal.SIGSTOP)
