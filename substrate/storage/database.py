@@ -70,7 +70,6 @@ class Lock(Protocol):
 class Database(Protocol):
     """Blocking, and safe to share between threads. Any failure of the storage is raised as `Unavailable`."""
 
-    is_quick: bool  # whether the database runs in this process, and its last commit was quick enough for the loop
     poll_seconds: float  # how often to look for other processes' commits
 
     def watch(self, wake: Callable[[], None]) -> None:

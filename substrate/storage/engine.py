@@ -29,7 +29,7 @@ class Engine:
         self.origin = _current_origin(database)
         self.gathered = Gathering(self.peek)
         self.groups = Groups(database, self.origin, limits)
-        self.writer = Writer(database, self.groups, loop)
+        self.writer = Writer(self.groups, loop)
         self._closed = False
         self._room = asyncio.Semaphore(_QUEUED_REQUESTS)
         self._readers = ThreadPoolExecutor(_READ_THREADS, thread_name_prefix="substrate-read")

@@ -5,9 +5,7 @@ import sqlite3
 import sys
 import threading
 from contextlib import ExitStack, closing
-from itertools import count
 from pathlib import Path
-from traceback import walk_stack
 
 import httpx
 import pytest
@@ -30,6 +28,7 @@ with connect_sync(sys.argv[1], writer=sys.argv[2]) as store:
         except ExpectationFailed:
             pass
 """
+HOLDERS = ["substrate", "another program"]
 
 pytestmark = pytest.mark.sqlite_only
 
@@ -77,96 +76,35 @@ async def test_waiting_writes_share_a_commit_that_is_synced(local, database):
     assert await local.engine.write(lambda sql: sql.one("PRAGMA synchronous")) == (2,)
 
 
-async def committer(store, **write):
-    """The thread that commits a write."""
-    threads = []
-    store.engine.groups.on_commit = lambda *_: threads.append(threading.current_thread())
-    await store.write({"entity": "t/1", **write})
-    return threads[-1]
+def lock(database, holder):
+    """The file's write lock, held until the result is closed."""
+    if holder == "substrate":
+        return filelock.try_lock(f"{database}-lock")
+    other = sqlite3.connect(database, check_same_thread=False)
+    other.execute("BEGIN IMMEDIATE")
+    return closing(other)
 
 
-async def test_only_a_small_write_to_a_quick_disk_is_committed_on_the_loop(local, monkeypatch):
-    here = threading.current_thread()
-    monkeypatch.setattr(sqlite, "_QUICK_SECONDS", 60)
-    await committer(local)
-    assert await committer(local) is here
-    assert await committer(local, body="x" * 2**20) is not here
-    assert await committer(local, entity="t/2") is here
-    assert await committer(local, entity="t/2", op="erase") is not here
-
-    await local.observe("t/wide", {"text": "x" * 200_000})
-    assert await committer(local, entity="t/wide") is not here
-    await local.set_policy("checked", schema={"type": "object"})
-    assert await committer(local, entity="checked/1") is not here
-    with monkeypatch.context() as patch:
-        patch.setattr(sqlite, "_WAL_LIMIT_BYTES", 1)
-        assert await committer(local) is not here
-
-    monkeypatch.setattr(sqlite, "_QUICK_SECONDS", 0)
-    await committer(local, idempotency_key="k")
-    monkeypatch.setattr(sqlite, "_QUICK_SECONDS", 60)
-    assert await committer(local, idempotency_key="k") is not here
-    assert await committer(local) is not here  # a replay syncs nothing, so it says nothing about the disk
-
-
-def test_an_interrupt_anywhere_in_a_commit_on_the_loop_leaves_no_write_waiting(database, monkeypatch):
-    monkeypatch.setattr(sqlite, "_QUICK_SECONDS", 60)
-    calls_left = 0
-
-    def interrupt(frame, event, argument):
-        """A signal's handler runs as a function starts, and after a call into C."""
-        nonlocal calls_left
-        if event in ("call", "c_return") and any(at.f_code.co_name == "commit_at_once" for at, _ in walk_stack(frame)):
-            calls_left -= 1
-            if not calls_left and not frame.f_code.co_name.startswith("_salts"):  # it may be closing as garbage
-                raise KeyboardInterrupt
-
-    with closing(asyncio.new_event_loop()) as loop:
-        store = loop.run_until_complete(connect(database).__aenter__())
-        loop.run_until_complete(store.observe("t/1"))
-        for point in count(1):
-            calls_left, write = point, loop.create_task(store.observe("t/1", idempotency_key=str(point)))
-            sys.setprofile(interrupt)
-            try:
-                loop.run_until_complete(write)
-                if calls_left > 0:
-                    break
-            except KeyboardInterrupt:
-                with pytest.raises(Unavailable, match="may or may not"):
-                    loop.run_until_complete(write)
-                again = store.observe("t/1", idempotency_key=str(point))
-                assert loop.run_until_complete(again).version == point + 1
-                loop.run_until_complete(store.save_cursor("on-the-thread", 1))
-            finally:
-                sys.setprofile(None)
-        assert point > 100 and loop.run_until_complete(store.verify()).ok
-        loop.run_until_complete(store.__aexit__())
-
-
-@pytest.mark.parametrize("holder", ["substrate", "another program"])
-async def test_the_loop_never_waits_for_a_lock(local, database, monkeypatch, holder):
-    monkeypatch.setattr(sqlite, "_QUICK_SECONDS", 60)
+@pytest.mark.parametrize("holder", HOLDERS)
+async def test_the_loop_never_waits_for_a_lock(local, database, holder):
     await local.observe("t/1")
-    with filelock.try_lock(f"{database}-lock") if holder == "substrate" else closing(sqlite3.connect(database)) as held:
-        if holder != "substrate":
-            held.execute("BEGIN IMMEDIATE")
-        writes = [asyncio.create_task(local.observe("t/1", {"n": 1}))]
-        await until(lambda: local.engine.writer.handed_over)
-        writes.append(asyncio.create_task(local.observe("t/1", {"n": 2})))
+    with lock(database, holder):
+        writes = [asyncio.create_task(local.observe("t/1", {"n": n})) for n in (1, 2)]
         assert (await local.get("t/1")).version == 1
 
     assert [receipt.version for receipt in await asyncio.gather(*writes)] == [2, 3]
 
 
-async def test_a_saved_write_is_answered_although_the_next_has_to_wait(local, database):
+@pytest.mark.parametrize("holder", HOLDERS)
+async def test_a_saved_write_is_answered_although_the_next_has_to_wait(local, database, holder):
     """Under load, a group's receipts are held until the next group is staged."""
     entered, go_on = threading.Event(), threading.Event()
     first = asyncio.create_task(local.engine.write(lambda sql: entered.set() or go_on.wait(60)))
     await until(entered.is_set)
     second = asyncio.create_task(local.observe("t/1"))
-    await until(lambda: local.engine.writer.handed_over == 2)
+    await until(local.engine.writer._jobs.qsize)
     with ExitStack() as held:
-        local.engine.groups.on_commit = lambda *_: first.done() or held.push(filelock.try_lock(f"{database}-lock"))
+        local.engine.groups.on_commit = lambda *_: first.done() or held.push(lock(database, holder))
         go_on.set()
         assert await first
         local.engine.groups.on_commit = None

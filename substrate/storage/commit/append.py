@@ -155,7 +155,7 @@ class Batch:
         admission.check_size(write.entity, before, after, self._limits)
         schema = self.state(_policy_of(write.entity)).fields.get("schema")
         if schema is not None and write.op in ("observe", "correct", "fork"):
-            if self._at_once:  # Checking a schema can be slow, so it must not run on the event loop.
+            if self._at_once:  # Checking a schema can be slow, and the last group's receipts are waiting.
                 raise WouldWait
             schemas.check_fields(write.entity, schema, after.fields)
 

@@ -18,7 +18,7 @@ Work = Append | Callable[[Sql], Any]
 _SMALL_WRITES, _SMALL_BYTES = 64, 128 * 2**10
 
 
-def is_small(works: Sequence[Work]) -> bool:
+def _is_small(works: Sequence[Work]) -> bool:
     """Whether these requests look quick to commit. A large read or a schema may still raise `WouldWait` later."""
     writes = size = 0
     for work in works:
@@ -42,7 +42,7 @@ class Groups:
     def commit(self, works: Sequence[Work]) -> list[Any]:
         """Return each request's result or exception. An erase gets its receipt only once the bytes are gone."""
         try:
-            outcomes = self._commit(works, False, None)
+            outcomes = self._commit(works, None)
         except _GroupFailed:
             return [self.commit([work])[0] for work in works]
         erases = [
@@ -58,10 +58,10 @@ class Groups:
                 outcomes[index] = Unavailable(f"The erasure is saved, and its content can no longer be read. {error}")
         return outcomes
 
-    def commit_at_once(self, works: Sequence[Work], staged: Callable[[], None] | None = None) -> list[Any] | None:
+    def commit_at_once(self, works: Sequence[Work], staged: Callable[[], None]) -> list[Any] | None:
         """Commit if the group is small and the lock is free, or else return None. Calls `staged` before inserting."""
         try:
-            return self._commit(works, True, staged) if is_small(works) else None
+            return self._commit(works, staged) if _is_small(works) else None
         except (WouldWait, _GroupFailed):
             return None
 
@@ -72,11 +72,11 @@ class Groups:
         if needed:
             self._database.scrub()
 
-    def _commit(self, works: Sequence[Work], at_once: bool, staged: Callable[[], None] | None) -> list[Any]:
-        started, transaction = time.monotonic(), self._database.write(at_once=at_once)
+    def _commit(self, works: Sequence[Work], staged: Callable[[], None] | None) -> list[Any]:
+        started = time.monotonic()
         try:
-            with transaction as sql:
-                outcomes = self._apply(sql, works, at_once, staged)
+            with self._database.write(at_once=bool(staged)) as sql:
+                outcomes = self._apply(sql, works, staged)
         except WouldWait:
             raise
         except Exception as error:
@@ -86,17 +86,14 @@ class Groups:
                 outcomes = [undecodable(error) if isinstance(error, ValueError) else error]
             else:
                 raise _GroupFailed from None
-        except BaseException as interrupt:  # An interrupt at the edge of the block would leave the locks held.
-            transaction.__exit__(type(interrupt), interrupt, None)
-            raise
         if self.on_commit:
             self.on_commit(_new_observations(works, outcomes), time.monotonic() - started)
         return outcomes
 
-    def _apply(self, sql: Sql, works: Sequence[Work], at_once: bool, staged: Callable[[], None] | None) -> list[Any]:
+    def _apply(self, sql: Sql, works: Sequence[Work], staged: Callable[[], None] | None) -> list[Any]:
         outcomes: list[Any] = []
         if appends := [work for work in works if isinstance(work, Append)]:
-            batch = Batch(sql, self._origin, self._limits, now_ms(), appends, self._recent, at_once=at_once)
+            batch = Batch(sql, self._origin, self._limits, now_ms(), appends, self._recent, at_once=bool(staged))
             outcomes = [outcome_of(batch.append, request) for request in appends]
             if staged:
                 staged()

@@ -1,7 +1,6 @@
 """Group commit: whatever is waiting goes in one transaction, in order, and nobody is answered before it is on disk.
 
-There are two paths. The writer's thread can commit any group. A small group is committed on the event loop instead if
-the disk is quick and the lock is free, because changing threads would take about a tenth of an agent's turn.
+One thread makes every commit, so the event loop never waits for a lock or for the disk to sync.
 """
 
 import asyncio
@@ -11,13 +10,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from substrate.errors import SubstrateError, Unavailable
+from substrate.errors import SubstrateError
 from substrate.storage.commit.append import Append
 from substrate.storage.commit.groups import Groups, Work
-from substrate.storage.database import IN_DOUBT, Database
 
 _GROUP_REQUESTS = 256
-_INTERRUPTED = f"The commit was interrupted. {IN_DOUBT}"
 
 
 class _Job(NamedTuple):
@@ -26,11 +23,9 @@ class _Job(NamedTuple):
 
 
 class Writer:
-    def __init__(self, database: Database, groups: Groups, loop: asyncio.AbstractEventLoop) -> None:
-        self._database, self._groups, self._loop = database, groups, loop
+    def __init__(self, groups: Groups, loop: asyncio.AbstractEventLoop) -> None:
+        self._groups, self._loop = groups, loop
         self.on_append: Callable[[], None] = lambda: None
-        self.handed_over = 0  # jobs that the thread has, and that are not answered yet
-        self._arrived: list[_Job] = []  # jobs submitted in this round of the loop, while the thread was idle
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._committed: tuple[list[_Job], list[Any]] | None = None  # the thread's last group, until reported
         self._thread = threading.Thread(target=self._run, name="substrate-write", daemon=True)
@@ -40,44 +35,15 @@ class Writer:
 
     def submit(self, work: Work) -> asyncio.Future[Any]:
         job = _Job(work, self._loop.create_future())
-        if not self._arrived and (self.handed_over or not self._database.is_quick):
-            self._hand_over([job])
-        else:
-            if not self._arrived:
-                self._loop.call_soon(self._commit_arrived)
-            self._arrived.append(job)
+        self._jobs.put(job)
         return job.done
 
     def stop(self) -> None:
         """Tell the thread to end once it has committed every submitted job. `join` waits for that."""
-        group, self._arrived = self._arrived, []
-        self._hand_over(group)
         self._jobs.put(None)
 
     def join(self) -> None:
         self._thread.join()
-
-    def _commit_arrived(self) -> None:
-        group, outcomes = self._arrived, None
-        try:
-            self._arrived = []
-            if group and (outcomes := self._groups.commit_at_once([job.work for job in group])):
-                self._answer(group, outcomes)
-        except BaseException:  # A signal's handler raised. The loop may go on, so no writer may be left waiting.
-            self._arrived = []
-            self._answer(group, outcomes or [Unavailable(_INTERRUPTED) for _ in group])
-            raise
-        if not outcomes:
-            self._hand_over(group)
-
-    def _hand_over(self, jobs: list[_Job]) -> None:
-        self.handed_over += len(jobs)
-        for job in jobs:
-            self._jobs.put(job)
-
-    def _take_back(self, group: list[_Job], outcomes: list[Any]) -> None:
-        self.handed_over -= len(group)
-        self._answer(group, outcomes)
 
     def _answer(self, group: list[_Job], outcomes: list[Any]) -> None:
         appended = False
@@ -117,4 +83,4 @@ class Writer:
         committed, self._committed = self._committed, None
         if committed:
             with suppress(RuntimeError):  # the loop was closed with the store still open, so nobody waits
-                self._loop.call_soon_threadsafe(self._take_back, *committed)
+                self._loop.call_soon_threadsafe(self._answer, *committed)

@@ -68,7 +68,6 @@ class _Transaction(Sql):
 
 
 class PostgresDatabase:
-    is_quick = False
     poll_seconds = 1.0
 
     def __init__(self, url: str, name: str) -> None:

@@ -7,7 +7,6 @@ it avoids the WAL-reset bug of SQLite before 3.51.3, which needs a write and a c
 import os
 import sqlite3
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -24,7 +23,6 @@ _PAGE_BYTES = 8192  # agents' rows run to a few KB, and waste much of a smaller 
 _WAL_PAGES = 1800  # checkpoint past this; it is just under the size to which the file is cut back
 _WAL_LIMIT_BYTES = 32 * 2**20  # wait for readers past this, so that overlapping ones cannot let it grow for ever
 _READER_WAIT_SECONDS = 0.25
-_QUICK_SECONDS = 0.002
 _BRIEF_ROWS = 160
 _BRIEF_BYTES = 128 * 2**10
 _FAULTS = (sqlite3.Error, OSError)
@@ -59,7 +57,7 @@ class Transaction(Sql):
 
 
 class _BriefTransaction(Transaction):
-    """A transaction on the event loop. It raises `WouldWait` once it has read too many rows or bytes."""
+    """A transaction that others wait for. It raises `WouldWait` once it has read too many rows or bytes."""
 
     _rows_left = _BRIEF_ROWS
     _bytes_left = _BRIEF_BYTES
@@ -76,7 +74,6 @@ class _BriefTransaction(Transaction):
 
 
 class SqliteDatabase:
-    is_quick = False
     poll_seconds = 0.025
 
     def __init__(self, path: str) -> None:
@@ -114,23 +111,19 @@ class SqliteDatabase:
     @contextmanager
     def write(self, *, at_once: bool = False, sealed_too: bool = False) -> Iterator[Sql]:
         connection, failure = self._writer, _REFUSED
-        if at_once and (self._writing.locked() or self._wal_bytes() > _WAL_LIMIT_BYTES):
+        if at_once and self._writing.locked():
             raise WouldWait
         with self._writing:
             try:
                 try:
                     self._begin(at_once)
-                    sql, changes = (_BriefTransaction if at_once else Transaction)(connection), connection.total_changes
                     self._check_writable(sealed_too)
-                    yield sql
-                    failure, started = _IN_DOUBT, time.monotonic()
+                    yield (_BriefTransaction if at_once else Transaction)(connection)
+                    failure = _IN_DOUBT
                     connection.commit()
-                    if connection.total_changes != changes:  # An empty commit says nothing of the disk's speed.
-                        self.is_quick = time.monotonic() - started < _QUICK_SECONDS
                 finally:
                     self._roll_back()
-                if not at_once:
-                    self._bound_wal()
+                self._bound_wal()
             except _FAULTS as error:
                 raise self._failure(error, *failure) from error
             finally:
@@ -228,7 +221,6 @@ class SqliteDatabase:
                 self._writer.rollback()
 
     def _begin(self, at_once: bool) -> None:
-        self._roll_back()  # an interrupt may have cut the last one's clean-up short
         if not at_once:
             self._wait_for_lock()
         elif not self._lock.try_acquire():
