@@ -1,5 +1,6 @@
 """The project as others install it. Dependencies are borrowed from this environment, so nothing is downloaded."""
 
+import ast
 import json
 import re
 import shutil
@@ -8,6 +9,7 @@ import sys
 import sysconfig
 import tomllib
 import venv
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
@@ -87,3 +89,27 @@ def test_constraints_pin_every_dependency_by_name_and_version_alone():
             if needed.name != project["name"]:
                 pin = pins.get(canonicalize_name(needed.name))
                 assert pin and pin in needed.specifier, f"{needed} is not pinned. Run `make constraints`."
+
+
+def imported_libraries():
+    """The top-level modules of others that the product imports, even inside functions, each with a file that does."""
+    found = {}
+    for path in (path for path in files_of_packages(ROOT) if path.suffix == ".py"):
+        for node in ast.walk(ast.parse((ROOT / path).read_bytes())):
+            if isinstance(node, ast.Import):
+                found |= {alias.name.partition(".")[0]: path for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                found[node.module.partition(".")[0]] = path
+    return {module: path for module, path in found.items() if module not in {*sys.stdlib_module_names, *PACKAGES}}
+
+
+def test_every_library_that_the_product_imports_is_declared_with_a_lower_bound():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [line for name, lines in project["optional-dependencies"].items() if name != "dev" for line in lines]
+    needed = map(Requirement, [*project["dependencies"], *extras])
+    declared = {canonicalize_name(each.name) for each in needed if ">=" in str(each.specifier)}
+    providers, imported = packages_distributions(), imported_libraries()
+
+    assert "pydantic" in imported
+    for module, path in imported.items():
+        assert declared & set(map(canonicalize_name, providers[module])), f"Declare {module}, which {path} imports."
