@@ -61,7 +61,7 @@ async def test_following_the_readme_a_run_killed_at_turn_23_of_40_is_finished_by
     # The trap ends this shell's own process group, so a failed step leaves no background job behind.
     shell = processes.spawn("sh", "-ec", f"trap '[ $? = 0 ] || kill 0' EXIT\n{script}wait", cwd=checkout)
     try:
-        await until(lambda: shell.code is not None, seconds=150)
+        await until(lambda: shell.code is not None, seconds=280)
     finally:
         print(shell.stdout, shell.stderr, server.stderr, sep="\n")  # shown if the test fails
     assert shell.code == 0

@@ -25,7 +25,7 @@ from harness import Agent, Runs, tool
 from harness.testing import ScriptedModel, call
 from substrate import Invalid, connect
 from tests.support.processes import free_port
-from tests.support.waiting import until
+from tests.support.waiting import LONGER_AND_LONGER, until
 
 SECRET, FROM, ANA = "s" * 32, "agents@example.com", "ana@example.com"
 APPROVE = {"decision": "approve"}
@@ -183,7 +183,10 @@ async def test_links_of_expired_and_stopped_steps_say_so(local, links, browser):
     runs, checkpoint, _ = await waiting(local, "stopped")
     stopped = await links.issue(checkpoint, ANA)
     await runs.stop("stopped")
-    expired = await links.issue((await waiting(local, seconds=3))[1], ANA)
+    for seconds in LONGER_AND_LONGER:
+        expired = await links.issue((await waiting(local, f"within-{seconds}", seconds=seconds))[1], ANA)
+        if expired:
+            break
     await until(lambda: datetime.now(UTC) > expired.step.expires_at)
 
     assert "No longer needed" in (await browser.post(stopped.url, data=APPROVE)).text

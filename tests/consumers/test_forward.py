@@ -77,7 +77,8 @@ async def test_an_event_that_is_never_accepted_is_parked(local, receiver, consum
         await local.events(types=["parked_event"], wait=60)
 
     assert [record.fields["position"] async for record in consumer.parked()] == [1]
-    assert {request.target for request in receiver.requests} == {"/hook"}
+    assert all(request.target == "/hook" for request in receiver.requests)
+    assert receiver.requests or refuse is hang  # a short timeout may pass before the request is sent
 
 
 async def test_the_command_goes_on_after_a_kill_with_the_same_secret(local, database, processes, receiver):

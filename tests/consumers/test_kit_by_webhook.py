@@ -14,7 +14,7 @@ from substrate.webhooks.delivery import delivering
 from tests.support.following import running, write
 from tests.support.processes import free_port
 from tests.support.receivers import Receiver
-from tests.support.waiting import until
+from tests.support.waiting import LONGER_AND_LONGER, until
 
 ANY_PORT = "127.0.0.1:0"
 
@@ -200,12 +200,16 @@ async def test_asking_for_a_webhook_that_nothing_delivers_is_an_error(local, con
 
 
 async def test_an_address_that_the_server_cannot_reach_is_an_error(served, consumer, monkeypatch):
-    monkeypatch.setattr(webhook, "CHECK_SECONDS", 0.15)
     await write(served, 1)
 
     async with Receiver(lambda request: 404) as wrong:
-        with pytest.raises(Unavailable, match=r"answered 404.*url="):
-            await consumer.run(listen=ANY_PORT, url=wrong.url)
+        for seconds in LONGER_AND_LONGER:
+            monkeypatch.setattr(webhook, "CHECK_SECONDS", seconds / 10)
+            with pytest.raises(Unavailable) as failure:
+                await consumer.run(listen=ANY_PORT, url=wrong.url)
+            if "No webhook has reached" not in str(failure.value):  # the server has had time to try
+                break
+    failure.match(r"answered 404.*url=")
 
 
 async def test_an_address_that_cannot_be_listened_on_is_an_error(local, consumer):

@@ -100,9 +100,9 @@ async def test_writes_are_spaced_out_and_many_changes_make_one(local, hub, mirro
 
 
 async def test_a_creation_that_lands_after_a_timeout_is_not_repeated(local, hub, mirror, monkeypatch):
-    monkeypatch.setattr(github_api, "_TIMEOUT_SECONDS", 0.3)
-    monkeypatch.setattr(github, "SETTLE_SECONDS", 1.5)
-    hub.before_creating = lambda: time.sleep(0.5 if len(hub.writes()) == 1 else 0)
+    monkeypatch.setattr(github_api, "_TIMEOUT_SECONDS", 1)
+    monkeypatch.setattr(github, "SETTLE_SECONDS", 2.5)
+    hub.before_creating = lambda: time.sleep(1.3 if len(hub.writes()) == 1 else 0)
     await local.observe("bug/1", {"title": "Crash"})
     await mirror()
     assert len(hub.issues) == len(hub.writes()) == 1

@@ -27,7 +27,7 @@ async def reaches(store, id, status, **fields):
     async def there():
         return {"status": status, **fields}.items() <= (await store.get(f"run/{id}")).fields.items()
 
-    await until(there, 30)
+    await until(there)
 
 
 class Watched:
@@ -53,11 +53,14 @@ async def test_parked_runs_hold_no_slot_and_wake_on_their_evidence(store):
         await store.observe("payment/b", {"status": "paid"})
         await reaches(store, "b", "succeeded")
         assert [(await Runs(store).get(id)).status for id in "ac"] == ["waiting"] * 2
-        await asyncio.sleep(0.3)
-        asked = watched.asked.copy()
-        await store.observe("payment/unrelated", {"status": "paid"})
-        await asyncio.sleep(0.3)
-        assert watched.asked == asked
+
+        async def ignores_an_unrelated_payment():
+            asked = watched.asked.copy()
+            await store.observe(f"payment/unrelated-{asked.total()}", {"status": "paid"})
+            await asyncio.sleep(0.3)
+            return watched.asked == asked
+
+        await until(ignores_an_unrelated_payment)  # at first, the worker may still be busy with the others
 
     assert watched.scopes[-1] == ["checkpoint", "message", "payment", "run"]
 

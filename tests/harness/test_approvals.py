@@ -10,7 +10,7 @@ from harness.testing import call, fail, reply
 from substrate import Conflict, Invalid, NotFound
 from tests.harness.kit import errors, payer, results, wake
 from tests.harness.support import agent, scripted
-from tests.support.waiting import until
+from tests.support.waiting import LONGER_AND_LONGER, until
 
 
 async def test_a_gated_call_parks_the_run_until_it_is_approved(store):
@@ -109,17 +109,18 @@ async def test_of_two_opposite_decisions_at_once_exactly_one_counts(store):
 
 async def test_an_expired_checkpoint_never_revives(local):
     paid = []
-    runs = scripted(local, [payer(paid, approval=True, approval_seconds=1)], call("pay"), "Too late.")
-    await runs.start("clerk", "Go.", id="r")
-    [checkpoint] = (await runs.checkpoints("r")).items
-    deadline = (await runs.get("r")).available_at
-    await until(lambda: datetime.now(UTC) > deadline)
+    for seconds in LONGER_AND_LONGER:
+        runs = scripted(local, [payer(paid, approval=True, approval_seconds=seconds)], call("pay"), "Too late.")
+        if (run := await runs.start("clerk", "Go.")).status == "waiting":
+            break
+    [checkpoint] = (await runs.checkpoints(run.id)).items
+    await until(lambda: datetime.now(UTC) > run.available_at)
     with pytest.raises(Conflict, match="expired"):
-        await runs.approve("r")
+        await runs.approve(run.id)
     await local.observe(checkpoint.evidence, {"decision": "approved", "inputs_hash": checkpoint.inputs_hash})
 
-    assert ((await wake(runs)).status, paid, await errors(local)) == ("succeeded", [], [True])
-    assert (await local.get(f"checkpoint/r/{checkpoint.step}")).fields["status"] == "expired"
+    assert ((await wake(runs, run.id)).status, paid, await errors(local, run.id)) == ("succeeded", [], [True])
+    assert (await local.get(f"checkpoint/{run.id}/{checkpoint.step}")).fields["status"] == "expired"
 
 
 async def test_an_approval_copied_from_other_inputs_runs_nothing(local):

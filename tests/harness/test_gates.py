@@ -13,6 +13,7 @@ import uvloop
 from harness.contracts import Contract, Gate, Scene, Step, Verdict, files
 from harness.contracts.files import fingerprints
 from harness.contracts.gates import check, check_health
+from tests.support.waiting import LONGER_AND_LONGER
 
 # Both the shell and its child hold the pipe `alive` open for as long as they live.
 FAMILY = ["sh", "-c", "exec 3>alive; sleep 100 & echo started; echo up >&3; wait"]
@@ -75,8 +76,11 @@ async def test_a_flood_keeps_its_start_and_end(scene):
 
 
 async def test_a_timeout_fails_and_kills_the_whole_group(scene, alive):
-    verdict = await check(Gate(command=FAMILY, timeout_seconds=1.5), scene)
-    assert (verdict.result, verdict.output) == ("failed", "started\n[Timed out after 1.5 s.]")
+    for seconds in LONGER_AND_LONGER:
+        verdict = await check(Gate(command=FAMILY, timeout_seconds=seconds), scene)
+        if "started" in verdict.output:
+            break
+    assert (verdict.result, verdict.output) == ("failed", f"started\n[Timed out after {seconds} s.]")
     assert await alive(b"up\n") and await alive(b"")
 
 

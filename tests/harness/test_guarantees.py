@@ -2,15 +2,17 @@
 
 import asyncio
 import threading
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
 
 from harness import LeaseLost, Runs, tool
 from harness.testing import call, reply
+from substrate import Conflict
 from tests.harness.kit import hanger, payer, results
 from tests.harness.support import Crash, Doomed, history, scripted
-from tests.support.waiting import until
+from tests.support.waiting import LONGER_AND_LONGER, until
 
 
 async def test_an_approved_call_does_not_run_after_a_stop_even_once_the_run_is_reopened(store):
@@ -37,13 +39,16 @@ async def test_a_retry_that_was_allowed_does_not_start_after_a_stop(local):
 
 async def test_an_approval_given_in_time_lapses_if_no_worker_comes(local):
     paid = []
-    runs = scripted(local, [payer(paid, approval=True, approval_seconds=1)], call("pay"), "Done.")
-    await runs.start("clerk", "Go.", id="r")
-    expiry = (await runs.approve("r")).expires_at
+    for seconds in LONGER_AND_LONGER:
+        runs = scripted(local, [payer(paid, approval=True, approval_seconds=seconds)], call("pay"), "Done.")
+        run = await runs.start("clerk", "Go.")
+        with suppress(Conflict):
+            expiry = (await runs.approve(run.id)).expires_at
+            break
     await until(lambda: datetime.now(UTC) > expiry)
 
-    assert ((await runs.resume("r")).status, paid) == ("succeeded", [])
-    assert "expired" in (await results(local))[0][0]
+    assert ((await runs.resume(run.id)).status, paid) == ("succeeded", [])
+    assert "expired" in (await results(local, run.id))[0][0]
 
 
 @pytest.mark.parametrize("undo", ["correct", "delete", "erase"])

@@ -105,8 +105,17 @@ def fails():
     raise OSError("The bank is down.")
 
 
+def at_once(finding):
+    """A reconciler that needs no thread, so it answers within the tool's short timeout on any machine."""
+
+    async def reconcile():
+        return finding
+
+    return reconcile
+
+
 @pytest.mark.parametrize(
-    ("reconcile", "status"), [(lambda: "Found.", "succeeded"), (lambda: None, "needs_review"), (fails, "needs_review")]
+    ("reconcile", "status"), [(at_once("Found."), "succeeded"), (lambda: None, "needs_review"), (fails, "needs_review")]
 )
 @pytest.mark.parametrize("how", ["crash", "timeout"])
 async def test_only_a_confirmation_settles_an_unknown_effect(local, reconcile, status, how):
@@ -167,7 +176,7 @@ async def test_a_unique_key_stays_taken_if_an_earlier_attempt_may_have_used_it(l
 
 
 async def test_a_reconciled_call_can_still_wait_for_its_evidence(local):
-    hang = hanger([], timeout_seconds=0.2, reconcile=lambda: Wait("The customer pays.", evidence="payment/42"))
+    hang = hanger([], timeout_seconds=0.2, reconcile=at_once(Wait("The customer pays.", evidence="payment/42")))
     run = await scripted(local, [hang], call("hang"), "Done.").start("clerk", "Go.")
 
     assert (run.status, run.waiting_on) == ("waiting", ["payment/42"])

@@ -14,6 +14,7 @@ from harness.toolkit.mcp_client import ServerError
 from harness.toolkit.schemas import validator
 from substrate import Invalid, Unavailable, connect
 from tests.harness.support import scripted
+from tests.support.waiting import LONGER_AND_LONGER
 
 SHOP = [sys.executable, Path(__file__).with_name("mcp_shop.py")]
 
@@ -73,8 +74,11 @@ async def test_a_cancelled_call_leaves_no_process(tmp_path):
 
 
 def test_a_server_that_never_answers_is_reported_and_ended(tmp_path):
-    with pytest.raises(Unavailable, match="did not answer in time"):
-        mcp_tools(command=["sh", "-c", "echo $$ > pids; exec sleep 120"], cwd=tmp_path, connect_seconds=0.5)
+    for seconds in LONGER_AND_LONGER:
+        with pytest.raises(Unavailable, match="did not answer in time"):
+            mcp_tools(command=["sh", "-c", "echo $$ > pids; exec sleep 120"], cwd=tmp_path, connect_seconds=seconds)
+        if (tmp_path / "pids").exists():
+            break
     assert alive(tmp_path) == []
 
 

@@ -10,7 +10,7 @@ from harness.testing import ScriptedModel, call
 from substrate import Invalid
 from tests.harness.kit import errors, results, said, wake
 from tests.harness.support import agent, scripted
-from tests.support.waiting import until
+from tests.support.waiting import LONGER_AND_LONGER, until
 
 PAID = {"evidence": "payment/42", "where": {"status": "paid"}, "reject_if": {"status": "failed"}}
 
@@ -84,12 +84,16 @@ async def test_a_deadline_continues_a_sleep_and_expires_a_wait_for_evidence(loca
 
 
 async def test_evidence_that_came_in_time_counts_though_the_worker_is_late(local):
-    runs = waiting(local, seconds=2, **PAID)
-    deadline = (await runs.start("clerk", "Go.", id="r")).available_at
-    await local.observe("payment/42", {"status": "paid"})
-    await until(lambda: datetime.now(UTC) > deadline)
+    for seconds in LONGER_AND_LONGER:
+        await local.observe("payment/42", {"status": "pending"})
+        runs = waiting(local, seconds=seconds, **PAID)
+        run = await runs.start("clerk", "Go.")
+        await local.observe("payment/42", {"status": "paid"})
+        if run.status == "waiting" and datetime.now(UTC) < run.available_at:
+            break
+    await until(lambda: datetime.now(UTC) > run.available_at)
 
-    assert ((await wake(runs)).status, await errors(local)) == ("succeeded", [False])
+    assert ((await wake(runs, run.id)).status, await errors(local, run.id)) == ("succeeded", [False])
 
 
 async def test_a_parent_joins_children_that_inherit_its_context_and_budget(local):

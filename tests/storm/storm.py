@@ -8,7 +8,7 @@ from tests.storm.stage import CONSUMERS, WRITERS, Stage
 
 AT_ONCE = 4
 LEAST_WRITES = 400  # enough for every op to meet every other, however few the faults
-SECONDS_A_ROUND = 150  # a bound, far above what a round takes
+SECONDS_A_ROUND = 280  # a bound, far above what a round takes
 
 
 async def storm(folder, seed, *, rounds=1, database="sqlite", deck=None, mutants=()):

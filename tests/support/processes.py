@@ -1,10 +1,13 @@
 import asyncio
 import json
 import os
+import secrets
 import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
+from itertools import cycle, islice
 from pathlib import Path
 
 import httpx
@@ -16,10 +19,17 @@ SUBSTRATE = str(Path(sys.executable).with_name("substrate"))
 TOKEN = "the-operators-token-in-tests"
 
 
+# The system never gives these to a socket that asks for any port, so one stays free while its server starts or is dead.
+_PORTS = range(20_000, 32_000)
+_ports_in_turn = islice(cycle(_PORTS), secrets.randbelow(len(_PORTS)), None)
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    for port in islice(_ports_in_turn, 100):
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise OSError("No free port was found.")
 
 
 class Process:

@@ -3,6 +3,8 @@ import inspect
 import time
 
 PATIENCE_SECONDS = 60
+# For a test that must act before a real deadline and then wait for it: the seconds to try, until it is in time.
+LONGER_AND_LONGER = (1, 4, 16, PATIENCE_SECONDS)
 
 
 async def until(condition, seconds=PATIENCE_SECONDS):
