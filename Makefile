@@ -12,7 +12,9 @@ UV := $(BIN)/uv
 PRODUCT := .venv/.installed-product
 INSTALLED := .venv/.installed
 EVERYTHING := --editable '.[dev,postgres,semantic,langgraph,claude-agent,openai-agents]'
-PYTEST := $(BIN)/python -m pytest -n 3 --dist worksteal
+# Tests often wait for a process or a deadline, so four workers keep two cores busy.
+IN_PARALLEL := -n 4 --dist worksteal
+PYTEST := $(BIN)/python -m pytest $(IN_PARALLEL)
 ALSO_ON_POSTGRES := tests/store tests/signals tests/access tests/harness tests/consumers
 # These take long even to import. tests/conftest.py says which other tests are slow.
 NOT_QUICK := tests/adapters tests/inspector tests/http/test_openapi_fuzz.py
@@ -63,17 +65,15 @@ format: $(INSTALLED) ## Fix what can be fixed of style and formatting
 bounds: | $(UV) ## Test with the lowest versions that pyproject.toml allows, then with the newest Python and versions
 	@test -n "$(NEWEST_PYTHON)" || { echo "No Python after 3.11 was found. Name one: make bounds NEWEST_PYTHON=3.15"; exit 1; }
 	mkdir -p build
-	grep -o '"[][a-z0-9-]*>=[0-9.]*"' pyproject.toml | tr -d '"' | sed 's/\[.*\]//; s/>=/==/' > build/lowest.txt
+	grep -Eo '"[][a-z0-9-]+>=[0-9.]+"' pyproject.toml | tr -d '"' | sed 's/\[.*\]//; s/>=/==/' > build/lowest.txt
 	$(call test_in,build/lowest,$(BIN)/python,--constraint build/lowest.txt)
 	$(call test_in,build/newest,$(NEWEST_PYTHON),--upgrade)
 
 # Arguments: a folder for a new environment, its Python, and how to choose versions.
-# The README's test is there because it starts the real server and worker, which the quick tests do not.
 define test_in
 $(UV) venv --clear --python $(2) $(1)
 $(UV) pip install --quiet --python $(1) $(3) $(EVERYTHING) pip
-$(1)/bin/python -m pytest -n 3 --dist worksteal -m 'not slow' $(ARGS)
-$(1)/bin/python -m pytest tests/test_readme.py
+$(1)/bin/python -m pytest $(IN_PARALLEL) $(ARGS)
 endef
 
 # Needs only uv, so that it works while constraints.txt and pyproject.toml disagree.

@@ -5,6 +5,7 @@ import pytest
 
 from substrate import connect
 from tests.support import postgres as postgresql
+from tests.support.memory import folder_in_memory
 from tests.support.processes import TOKEN, Processes
 
 # `make quick` leaves out a test that needs one of these fixtures, or is in one of these places.
@@ -29,6 +30,8 @@ def pytest_configure(config):
     gc.set_threshold(20_000)  # each full collection goes through every library that any test imports
     config.addinivalue_line("markers", "sqlite_only: reaches into the SQLite file, so it does not run on PostgreSQL")
     config.addinivalue_line("markers", "slow: left out of `make quick`")
+    if folder := folder_in_memory():
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", folder)
     if os.environ.get("REQUIRE_POSTGRES") and not postgresql.programs():
         raise pytest.UsageError("REQUIRE_POSTGRES is set, but PostgreSQL is not installed.")
 
@@ -98,7 +101,7 @@ def postgres(postgres_server):
 def database(request, tmp_path, clean_environment, monkeypatch):
     """The address of an empty database, which is also the default store of a command run in `tmp_path`."""
     if "postgres" in (request.config.getoption("database"), _kind_of_store(request.node)):
-        monkeypatch.setenv("SUBSTRATE_STORE", url := request.getfixturevalue("postgres"))
+        monkeypatch.setenv("SUBSTRATE_STORE", url := request.getfixturevalue("postgres_server").reuse())
         return url
     return str(tmp_path / "substrate.db")
 

@@ -1,10 +1,13 @@
 """Real Chromium against the real server."""
 
+import asyncio
 import os
 import shutil
 
 import pytest
 from playwright.async_api import async_playwright, expect
+
+from tests.support.processes import free_port
 
 MISSING = "The inspector's browser tests need `chromium` on PATH. On Debian: apt-get install chromium."
 PATIENCE_MS = 30_000
@@ -13,11 +16,18 @@ REPORT_VIOLATIONS = "addEventListener('securitypolicyviolation', e => console.er
 expect.set_options(timeout=PATIENCE_MS)
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def chromium():
-    if path := shutil.which("chromium"):
-        return path
-    return (pytest.fail if os.environ.get("REQUIRE_CHROMIUM") else pytest.skip)(MISSING)
+    """The address of one browser for all tests. Each test's page has cookies and storage of its own."""
+    if not (path := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("REQUIRE_CHROMIUM") else pytest.skip)(MISSING)
+    port = free_port()
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:  # each test's own loop ends with it
+        playwright = runner.run(async_playwright().start())
+        browser = runner.run(playwright.chromium.launch(executable_path=path, args=[f"--remote-debugging-port={port}"]))
+        yield f"http://127.0.0.1:{port}"
+        runner.run(browser.close())
+        runner.run(playwright.stop())
 
 
 @pytest.fixture
@@ -32,7 +42,7 @@ async def visitor(chromium, server):
 
     errors = []
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium)
+        browser = await playwright.chromium.connect_over_cdp(chromium)
         page = await browser.new_page(base_url=server.url, viewport={"width": 1280, "height": 900}, locale="en-US")
         page.set_default_timeout(PATIENCE_MS)
         page.on("console", note)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.memory import folder_in_memory
 from tests.support.processes import free_port
 from tests.support.waiting import PATIENCE_SECONDS
 
@@ -51,11 +52,10 @@ class Cluster:
     def __enter__(self):
         if not programs():
             pytest.skip(MISSING)
-        roomy = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 2**31
-        self.folder = Path(tempfile.mkdtemp(prefix="substrate-postgres-", dir="/dev/shm" if roomy else None))
+        self.folder = Path(tempfile.mkdtemp(prefix="substrate-postgres-", dir=folder_in_memory()))
         self.data, self.port = self.folder / "data", free_port()
         self._numbers, self._made, self._as = count(), [], {"cwd": self.folder}
-        self._process = None
+        self._process = self._lasting = None
         try:
             self._initialise()
             self.start()
@@ -108,6 +108,17 @@ class Cluster:
         self._made.append(name := f"store{next(self._numbers)}")
         sql(self.url("postgres"), f"CREATE DATABASE {name} {options}")
         return self.url(name)
+
+    def reuse(self):
+        """The URL of one lasting database, without its last store. That takes half the work of a new database."""
+        if not self._lasting:
+            sql(self.url("postgres"), "CREATE DATABASE lasting")
+            self._lasting = self.url("lasting")
+        others = "pg_stat_activity WHERE datname = 'lasting' AND pid <> pg_backend_pid()"
+        with session(self._lasting) as connection:
+            connection.execute(f"SELECT pg_terminate_backend(pid, {PATIENCE_SECONDS * 1000}) FROM {others}")
+            connection.execute("DROP SCHEMA IF EXISTS substrate CASCADE")
+        return self._lasting
 
     def drop_all(self):
         while self._made:
