@@ -1,0 +1,40 @@
+import asyncio
+import sys
+from pathlib import Path
+
+from substrate import connect
+from substrate.operations import OPERATIONS
+
+SCRIPT = Path(__file__).with_name("every_operation.py")
+
+
+async def test_either_client_gets_from_the_other_server_what_the_release_gets_from_itself(processes, released):
+    async def ask(client, host, name):
+        server = await host.serve(f"{name}.db")
+        done = await client.spawn(sys.executable, SCRIPT, server.url, server.token).wait()
+        assert done.code == 0, done.stderr
+        assert Path(done.json()["code"]).is_relative_to(released.code) == (client is released)
+        return done.json()["outcomes"]
+
+    expected, old_client, old_server = await asyncio.gather(
+        ask(released, released, "both"), ask(released, processes, "client"), ask(processes, released, "server")
+    )
+    assert {name for name, _ in expected} >= {operation.name for operation in OPERATIONS}
+    assert old_client == expected
+    assert old_server == expected
+
+
+async def test_a_released_peer_and_ours_converge_whichever_of_them_syncs(processes, released):
+    old, new = await asyncio.gather(released.serve("old.db"), processes.serve("new.db"))
+    async with connect(old.url, token=old.token) as theirs, connect(new.url, token=new.token) as ours:
+        for entity, syncing, own, peer in [("task/1", released, old, new), ("task/2", processes, new, old)]:
+            await theirs.observe(entity, {"owner": "ana", "status": "open"})
+            await ours.observe(entity, {"status": "closed"})
+            ends = ["--store", own.url, "--token", own.token, "--peer", peer.url, "--peer-token", peer.token]
+            done = await syncing.run("sync", *ends, "--once")
+            assert done.code == 0, done.stderr
+            snapshot = await ours.get(entity)
+            assert snapshot.fields == {"owner": "ana", "status": "closed"}
+            assert snapshot.conflicts == (await theirs.get(entity)).conflicts != {}
+        assert (await ours.verify()).ok
+        assert (await theirs.verify()).ok
