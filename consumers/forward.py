@@ -6,17 +6,17 @@ A receiver that is down or busy is waited for, however long it takes. An event t
 import asyncio
 import base64
 import hashlib
-import ipaddress
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-import httpx
+import httpx2
 from standardwebhooks import Webhook
 
 from consumers.kit.retries import Halt, NotAccepted, TryLater
-from substrate import Event, Invalid
+from substrate import Event, Invalid, outbound
+from substrate.operator_token import is_loopback
 
 TIMEOUT_SECONDS = 15.0
 _CONNECT_SECONDS = 5.0
@@ -45,27 +45,17 @@ async def forwarding(url: str, secret: str) -> AsyncIterator[Callable[[Event], A
         yield send
 
 
-def _client(address: httpx.URL) -> httpx.AsyncClient:
-    timeout, limits = httpx.Timeout(None, connect=_CONNECT_SECONDS), httpx.Limits(keepalive_expiry=1)
-    try:
+def _client(address: httpx2.URL) -> httpx2.AsyncClient:
+    timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS)
+    limits = httpx2.Limits(keepalive_expiry=1)
+    with outbound.checking_environment():
+        trusted = outbound.certificates()
         # A proxy cannot reach this machine's loopback, and its refusals would park every event.
-        direct = httpx.AsyncHTTPTransport(limits=limits) if _is_loopback(address.host) else None
-        return httpx.AsyncClient(timeout=timeout, limits=limits, transport=direct)
-    except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
-        raise Invalid(
-            f"The environment's proxy or certificates cannot be used ({error}). "
-            "Check HTTP_PROXY, HTTPS_PROXY, ALL_PROXY, NO_PROXY and SSL_CERT_FILE."
-        ) from None
+        direct = httpx2.AsyncHTTPTransport(verify=trusted, limits=limits) if is_loopback(address.host) else None
+        return httpx2.AsyncClient(verify=trusted, timeout=timeout, limits=limits, transport=direct)
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-async def _post(client: httpx.AsyncClient, request: httpx.Request) -> httpx.Response:
+async def _post(client: httpx2.AsyncClient, request: httpx2.Request) -> httpx2.Response:
     response = None
     try:
         async with asyncio.timeout(TIMEOUT_SECONDS):
@@ -73,9 +63,9 @@ async def _post(client: httpx.AsyncClient, request: httpx.Request) -> httpx.Resp
             async for _ in response.aiter_raw():
                 if response.num_bytes_downloaded > _REPLY_BYTES:
                     break
-    except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+    except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
         raise TryLater(f"Could not connect: {str(error) or 'no answer'}.") from None
-    except (TimeoutError, httpx.HTTPError) as error:
+    except (TimeoutError, httpx2.HTTPError) as error:
         if response is None:
             raise NotAccepted(f"The receiver gave no answer ({type(error).__name__}).") from None
     finally:
@@ -84,7 +74,7 @@ async def _post(client: httpx.AsyncClient, request: httpx.Request) -> httpx.Resp
     return response
 
 
-def _judge(response: httpx.Response) -> None:
+def _judge(response: httpx2.Response) -> None:
     if response.is_success:
         return
     answer = f"The receiver answered {response.status_code}."
@@ -106,9 +96,9 @@ def retry_after(header: str, now: datetime) -> float | None:
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - now).total_seconds()
 
 
-def check_url(text: str) -> httpx.URL:
-    with suppress(httpx.InvalidURL, ValueError):
-        url = httpx.URL(text)
+def check_url(text: str) -> httpx2.URL:
+    with suppress(httpx2.InvalidURL, ValueError):
+        url = httpx2.URL(text)
         port_fits = url.port is None or 0 < url.port < 2**16
         if url.scheme in ("http", "https") and url.host and port_fits and " " not in text:
             return url

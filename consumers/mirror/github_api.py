@@ -10,11 +10,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-import httpx
+import httpx2
 
 from consumers.forward import check_url, retry_after
 from consumers.kit.retries import Halt, TryLater, logger
-from substrate import Invalid, backoff
+from substrate import Invalid, outbound, backoff
 
 DEFAULT_API = "https://api.github.com"
 WRITE_GAP_SECONDS = 1.0
@@ -38,18 +38,17 @@ class Api:
             "user-agent": "substrate",
             "x-github-api-version": "2022-11-28",
         }
-        try:
-            self._client = httpx.AsyncClient(
-                base_url=address, headers=headers, timeout=_TIMEOUT_SECONDS, trust_env=not local
+        with outbound.checking_environment():
+            trusted = outbound.certificates(trust_env=not local)
+            self._client = httpx2.AsyncClient(
+                base_url=address, headers=headers, verify=trusted, timeout=_TIMEOUT_SECONDS, trust_env=not local
             )
-        except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
-            raise Invalid(f"HTTPS_PROXY, its relatives or SSL_CERT_FILE cannot be used ({error}).") from None
         self._next_request = self._next_write = 0.0
 
     async def close(self) -> None:
         await self._client.aclose()
 
-    async def request(self, method: str, url: str | httpx.URL, body: Any = None) -> httpx.Response:
+    async def request(self, method: str, url: str | httpx2.URL, body: Any = None) -> httpx2.Response:
         """Waits out rate limits. After `TryLater`, a write may or may not have been carried out."""
         waits = backoff.delays(LIMITED_SECONDS, _LONGEST_WAIT_SECONDS, jitter=0)
         while True:
@@ -69,7 +68,7 @@ class Api:
 
     async def items(self, path: str) -> AsyncIterator[dict[str, Any]]:
         """Every item of a list, by its Link headers."""
-        url: str | httpx.URL = path
+        url: str | httpx2.URL = path
         for _ in range(_MOST_PAGES):
             response = await self.request("GET", url)
             for item in content(response, list):
@@ -81,19 +80,19 @@ class Api:
                 raise Halt("GitHub's next page is at another address, which is not followed. Check GITHUB_API_URL.")
         raise Halt(f"GitHub's list did not end after {_MOST_PAGES:,} pages. Mirror to another repository.")
 
-    async def _send(self, method: str, url: str | httpx.URL, body: Any) -> httpx.Response:
+    async def _send(self, method: str, url: str | httpx2.URL, body: Any) -> httpx2.Response:
         writing = method != "GET"
         await asyncio.sleep(max(0, max(self._next_request, self._next_write if writing else 0) - time.monotonic()))
         try:
             return await self._client.request(method, url, json=body)
-        except httpx.HTTPError as error:
+        except httpx2.HTTPError as error:
             raise TryLater(f"GitHub gave no answer ({type(error).__name__}).") from None
         finally:
             if writing:
                 self._next_write = time.monotonic() + WRITE_GAP_SECONDS
 
 
-def content(response: httpx.Response, shape: type) -> Any:
+def content(response: httpx2.Response, shape: type) -> Any:
     """The JSON of a success. Anything else would happen to every event, so it ends the mirror."""
     if response.is_success:
         with suppress(ValueError):
@@ -108,13 +107,13 @@ def content(response: httpx.Response, shape: type) -> Any:
     raise Halt(f"GitHub answered {response.status_code} {response.reason_phrase}. {remedy}")
 
 
-def _is_limited(response: httpx.Response) -> bool:
+def _is_limited(response: httpx2.Response) -> bool:
     if response.status_code != 403:
         return response.status_code == 429
     return _asked_seconds(response) is not None or "rate limit" in response.text.lower()
 
 
-def _asked_seconds(response: httpx.Response) -> float | None:
+def _asked_seconds(response: httpx2.Response) -> float | None:
     headers, now = response.headers, datetime.now(UTC)
     if (seconds := retry_after(headers.get("retry-after", ""), now)) is not None:
         return seconds

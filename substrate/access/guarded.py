@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, assert_never
 
-import httpx
+import httpx2
 
 from substrate.access import events, syncing, writing
 from substrate.access.addresses import AddressGuard
@@ -112,7 +112,7 @@ class GuardedStore(Store):
         if not isinstance(self.caller, Member):
             raise self.caller.refusal("subscribe")
         subscriptions.check_url(new.url)
-        await self._shared.addresses.pin(httpx.URL(new.url).raw_host.decode())
+        await self._shared.addresses.pin(httpx2.URL(new.url).raw_host.decode())
         return self._viewing(Scope.of(new.types, new.entity))
 
     def _viewing(self, scope: Scope | None = None, then: Callable[[Sight], None] | None = None) -> LocalStore:

@@ -4,7 +4,6 @@ Once any attempt may have arrived, no failure claims that the request had no eff
 """
 
 import asyncio
-import os
 import ssl
 import time
 from collections.abc import AsyncIterator
@@ -16,7 +15,7 @@ from urllib.parse import quote, urlencode
 
 import httpx2
 
-from substrate import backoff
+from substrate import backoff, outbound
 from substrate.errors import Invalid, NotOpen, SubstrateError, TooLarge, Unavailable, from_problem
 from substrate.keys import SigningKey
 from substrate.model import jsontext
@@ -66,17 +65,12 @@ class Link:
     def open(self) -> None:
         if self._client:
             raise Invalid("This store is open already. Call connect again for a second connection.")
-        try:
+        with outbound.checking_environment():
             self._client = httpx2.AsyncClient(
                 verify=_tls(self._base.scheme == "https"),
                 trust_env=not is_loopback(self._base.host),  # the environment's proxy must not see a local token
                 limits=httpx2.Limits(max_connections=None, max_keepalive_connections=2 * _QUICK_REQUESTS),
             )
-        except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
-            raise Invalid(
-                f"The environment's proxy or certificates cannot be used ({error}). "
-                "Check HTTP_PROXY, HTTPS_PROXY, ALL_PROXY, NO_PROXY and SSL_CERT_FILE."
-            ) from None
 
     async def close(self) -> None:
         client, self._client = self._client, None
@@ -184,10 +178,4 @@ def _problem(response: httpx2.Response) -> SubstrateError | None:
 @cache
 def _tls(needed: bool) -> ssl.SSLContext:
     """Loading the trusted certificates takes tens of milliseconds: once for https, and never for http."""
-    if not needed:
-        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if any(map(os.environ.get, ("SSL_CERT_FILE", "SSL_CERT_DIR"))):
-        return httpx2.create_ssl_context()
-    import certifi  # httpx2 would trust the system's certificates, which a slim container may not have
-
-    return ssl.create_default_context(cafile=certifi.where())
+    return outbound.certificates() if needed else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

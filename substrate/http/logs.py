@@ -30,7 +30,7 @@ class JsonLines(logging.Formatter):
 def configure(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonLines())
-    # Libraries stay at warnings whatever the level: below that, httpx logs webhook URLs, which often hold a secret.
+    # Libraries stay at warnings whatever the level: below that, httpx2 logs webhook URLs, which often hold a secret.
     logging.basicConfig(handlers=[handler], level=logging.ERROR if level == "error" else logging.WARNING, force=True)
     logging.captureWarnings(True)
     logging.getLogger("substrate").setLevel(level.upper())

@@ -2,15 +2,15 @@
 
 import asyncio
 import hashlib
-import ssl
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cache
 from typing import NamedTuple
 
-import httpx
+import httpx2
 from standardwebhooks import Webhook
 
+from substrate import outbound
 from substrate.access.addresses import AddressGuard
 from substrate.errors import Forbidden
 from substrate.model.events import Event
@@ -20,6 +20,8 @@ BATCH_BYTES = 1_000_000  # under the 1 MiB at which common proxies refuse a body
 REPLY_BYTES = 64 * 2**10
 # Shorter than servers keep an idle connection, or one closing it could cost an event its only attempt.
 _IDLE_SECONDS = 1.0
+
+_certificates = cache(outbound.certificates)
 
 
 class Outcome(NamedTuple):
@@ -50,12 +52,12 @@ class Sender:
 
     def __init__(self, url: str, secret: str, *, batched: bool, addresses: AddressGuard | None = None) -> None:
         self._addresses = addresses
-        self._url, self._signer, self._batched = httpx.URL(url), Webhook(secret), batched
+        self._url, self._signer, self._batched = httpx2.URL(url), Webhook(secret), batched
         self._pinned = self._url
         # A bare transport has no redirects, cookies or proxies, and does not log the URL.
-        self._transport = httpx.AsyncHTTPTransport(
+        self._transport = httpx2.AsyncHTTPTransport(
             verify=_certificates() if self._url.scheme == "https" else False,
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS),
+            limits=httpx2.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS),
         )
 
     async def aclose(self) -> None:
@@ -78,7 +80,7 @@ class Sender:
         hint = " Redirects are not followed: subscribe the final URL." if 300 <= status < 400 else ""
         return Outcome(status, f"The receiver answered {status}.{hint}")
 
-    async def _pin(self, request: httpx.Request) -> None:
+    async def _pin(self, request: httpx2.Request) -> None:
         """Connect to the very address that was checked. The Host header and the certificate keep the name."""
         if self._addresses:
             host = self._url.raw_host.decode()
@@ -86,7 +88,7 @@ class Sender:
                 self._pinned = self._url.copy_with(host=address)
             request.url, request.extensions["sni_hostname"] = self._pinned, host
 
-    def _request(self, events: Sequence[Event]) -> httpx.Request:
+    def _request(self, events: Sequence[Event]) -> httpx2.Request:
         if self._batched:
             id = "batch_" + hashlib.sha256(" ".join(event.id for event in events).encode()).hexdigest()[:32]
             kind, body = "application/cloudevents-batch+json", b"[%b]" % b",".join(event.encoded for event in events)
@@ -100,10 +102,10 @@ class Sender:
             "webhook-timestamp": str(int(now.timestamp())),
             "webhook-signature": self._signer.sign(id, now, body),
         }
-        return httpx.Request("POST", self._url, headers=headers, content=body)
+        return httpx2.Request("POST", self._url, headers=headers, content=body)
 
 
-async def _discard(response: httpx.Response) -> None:
+async def _discard(response: httpx2.Response) -> None:
     """Read a short reply to its end, which lets the connection be used again. A long one is cut off."""
     try:
         async for _ in response.aiter_raw():
@@ -118,11 +120,6 @@ def _describe(error: Exception) -> str:
         return str(error)
     if isinstance(error, TimeoutError):
         return f"No answer within {TIMEOUT_SECONDS:g} s."
-    if isinstance(error, httpx.ConnectError):
+    if isinstance(error, httpx2.ConnectError):
         return f"Could not connect: {str(error)[:200] or 'the connection was closed'}."
     return f"The connection ended without an HTTP answer ({type(error).__name__})."
-
-
-@cache
-def _certificates() -> ssl.SSLContext:
-    return httpx.create_ssl_context()

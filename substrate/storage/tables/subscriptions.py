@@ -215,12 +215,12 @@ def _delete(sql: Sql, id: str) -> None:
 
 
 def check_url(text: str) -> None:
-    import httpx  # slow to load, and most commands never subscribe
+    import httpx2  # slow to load, and most commands never subscribe
 
     try:
-        url = httpx.URL(text)
+        url = httpx2.URL(text)
         usable = url.scheme in ("http", "https") and url.host and (url.port is None or 0 < url.port < 2**16)
-    except (httpx.InvalidURL, ValueError):
+    except (httpx2.InvalidURL, ValueError):
         usable = False
     if not usable or " " in text or not text.isprintable():
         raise Invalid("url is not an HTTP address. Give a whole one without spaces, such as http://127.0.0.1:8801/.")
