@@ -14,7 +14,7 @@ import substrate
 
 # These differ from one store to the next.
 VARYING = re.compile(
-    r'"(\w+_at|token|secret|signature|public_key|chain|header|payload|salt|next)": "(\\.|[^"\\])*"'
+    r'"(\w+_at|time|token|secret|signature|public_key|chain|header|payload|salt|next)": "(\\.|[^"\\])*"'
     r"|sub_[\w-]+|[0-9a-f]{16,}"
 )
 FUTURE = datetime(2999, 1, 1, tzinfo=UTC)
