@@ -14,7 +14,7 @@ import httpx2
 
 from consumers.forward import check_url, retry_after
 from consumers.kit.retries import Halt, TryLater, logger
-from substrate import Invalid, outbound, backoff
+from substrate import Invalid, backoff, outbound
 
 DEFAULT_API = "https://api.github.com"
 WRITE_GAP_SECONDS = 1.0

@@ -47,7 +47,7 @@ class Caller(ABC):
 
 
 class Member(Caller):
-    """A principal. Its grants never change, so only whether it still holds is looked up."""
+    """A principal. Its grants never change, so each transaction looks up only whether it is revoked or expired."""
 
     def __init__(self, principal: Principal, tier: Tier = "token") -> None:
         self.principal = principal

@@ -43,7 +43,7 @@ class Gate:
         if hmac.compare_digest(token.strip(), self._token):
             return self._operator
         digest = credentials.digest(token.strip())
-        # A write is checked again in its transaction, so it need not wait for a read here.
+        # A write's caller is checked again in its transaction, so a token seen before need not be looked up here.
         if writing and digest in self._known:
             return self._known[digest]
         try:

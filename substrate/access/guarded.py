@@ -12,7 +12,7 @@ import httpx2
 
 from substrate.access import events, syncing, writing
 from substrate.access.addresses import AddressGuard
-from substrate.access.callers import Caller, Guest, Member, Sight
+from substrate.access.callers import Caller, Guest, Member
 from substrate.access.rates import RateLimit
 from substrate.local import LocalStore
 from substrate.model.events import Event, Scope
@@ -67,7 +67,7 @@ class GuardedStore(Store):
             case Needs.WRITE:
                 return await self._write(arguments.writes)
             case Needs.READ_ENTITY:
-                view = self._viewing_entity(arguments.entity)
+                view = self._viewing(Scope(entity=arguments.entity), must_see=arguments.entity)
             case Needs.READ:
                 view = self._viewing(arguments.scope)
             case Needs.EVENTS:
@@ -115,7 +115,7 @@ class GuardedStore(Store):
         await self._shared.addresses.pin(httpx2.URL(new.url).raw_host.decode())
         return self._viewing(Scope.of(new.types, new.entity))
 
-    def _viewing(self, scope: Scope | None = None, then: Callable[[Sight], None] | None = None) -> LocalStore:
+    def _viewing(self, scope: Scope | None = None, must_see: str | None = None) -> LocalStore:
         """The store, checking at the start of each of its transactions what the caller may see."""
         caller = self.caller
         if caller.events_only:
@@ -125,18 +125,11 @@ class GuardedStore(Store):
             sight = caller.sight(sql)
             if scope is not None:
                 events.check_scope(caller, sight, scope)
-            if then is not None:
-                then(sight)
+            if must_see is not None and not sight.sees(must_see):
+                raise history.unknown(must_see)  # a thread that the caller is not in must look as if it did not exist
             return sight.sees
 
         return self._store.acting_as(caller.writer, look)
-
-    def _viewing_entity(self, entity: str) -> LocalStore:
-        def hide(sight: Sight) -> None:
-            if not sight.sees(entity):  # a thread that the caller is not in must look as if it did not exist
-                raise history.unknown(entity)
-
-        return self._viewing(Scope(entity=entity), hide)
 
     async def _without_hidden_links(self, page: Page[Observation]) -> Page[Observation]:
         """Blank each link whose target the caller may not read. The observation stays, since versions have no gaps."""

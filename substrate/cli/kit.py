@@ -81,6 +81,20 @@ def limit_option(command: Decorated) -> Decorated:
     return option(command)
 
 
+def listing_group(name: str, help: str, epilog: str) -> click.Group:
+    """A group that runs its `list` command when it is given no other."""
+
+    @click.group(name, help=help, epilog=epilog, invoke_without_command=True)
+    @json_option
+    @store_options
+    def group(as_json: bool) -> None:
+        context = click.get_current_context()
+        if context.invoked_subcommand is None:
+            context.invoke(group.commands["list"], as_json=as_json)
+
+    return group
+
+
 def settings() -> Settings:
     """The store options of the running command. The one nearest the end of the command line wins."""
     given = click.get_current_context().meta

@@ -16,17 +16,11 @@ _MAX_SCHEMA_BYTES = 2**20
 _HEADINGS = ["type", "guests", "guest_fields", "schema"]
 
 
-@click.group(
-    invoke_without_command=True,
-    epilog=kit.examples("substrate policies", "substrate policies set bug --guests own"),
+policies = kit.listing_group(
+    "policies",
+    "Manage guests' access and schemas, by type. Alone, lists them.",
+    kit.examples("substrate policies", "substrate policies set bug --guests own"),
 )
-@kit.json_option
-@kit.store_options
-@click.pass_context
-def policies(context: click.Context, as_json: bool) -> None:
-    """Manage guests' access and schemas, by type. Alone, lists them."""
-    if context.invoked_subcommand is None:
-        context.invoke(list_, as_json=as_json)
 
 
 @policies.command("list", epilog=kit.examples("substrate policies list --json"))

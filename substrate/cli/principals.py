@@ -22,21 +22,15 @@ def _grant(name: str, text: str) -> Callable[[Callable[..., Any]], Callable[...,
     return click.option(f"--{name}", multiple=True, metavar="PATTERN", help=f"{text} May be repeated.")
 
 
-@click.group(
-    invoke_without_command=True,
-    epilog=kit.examples(
+principals = kit.listing_group(
+    "principals",
+    "Manage who may call the server. Alone, lists them.",
+    kit.examples(
         "substrate principals",
         "substrate principals add triage --read bug --write bug",
         "substrate principals revoke triage",
     ),
 )
-@kit.json_option
-@kit.store_options
-@click.pass_context
-def principals(context: click.Context, as_json: bool) -> None:
-    """Manage who may call the server. Alone, lists them."""
-    if context.invoked_subcommand is None:
-        context.invoke(list_, as_json=as_json)
 
 
 @principals.command(

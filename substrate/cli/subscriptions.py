@@ -9,22 +9,15 @@ from substrate.cli import kit
 from substrate.model.subscriptions import Delivery, Subscription
 from substrate.store import Store
 
-
-@click.group(
-    invoke_without_command=True,
-    epilog=kit.examples(
+subscriptions = kit.listing_group(
+    "subscriptions",
+    "Manage webhooks. Alone, lists them.",
+    kit.examples(
         "substrate subscriptions",
         "substrate subscriptions add http://127.0.0.1:8801/ --type task",
         "substrate subscriptions deliveries ID",
     ),
 )
-@kit.json_option
-@kit.store_options
-@click.pass_context
-def subscriptions(context: click.Context, as_json: bool) -> None:
-    """Manage webhooks. Alone, lists them."""
-    if context.invoked_subcommand is None:
-        context.invoke(list_, as_json=as_json)
 
 
 @subscriptions.command(

@@ -8,15 +8,15 @@ from pydantic import BaseModel, ValidationError
 
 from substrate import operations as ops
 from substrate.client import requests, sse, writing
-from substrate.client.link import REPLY_SECONDS, Link, Request
+from substrate.client.link import REPLY_SECONDS, Link
 from substrate.errors import NotFound, Unavailable
 from substrate.keys import SigningKey
 from substrate.model import names
 from substrate.model.arguments import StreamQuery
-from substrate.model.cursors import SavedPosition
 from substrate.model.events import Event
 from substrate.model.limits import MAX_DEPTH, MAX_POSITION, StoreLimits
 from substrate.model.records import Receipt
+from substrate.model.subscriptions import SavedPosition
 from substrate.model.writes import WriteLike, check_guest_writes
 from substrate.operations import Operation
 from substrate.store import Store
@@ -49,15 +49,17 @@ class HttpStore(Store):
         if operation is ops.WRITE:
             return await self._write(arguments.writes)
         request = requests.build(operation, arguments)
-        if operation is ops.CURSOR:
-            return await self._position(request)
         if operation is ops.EVENTS and arguments.wait:
             request.reply_seconds = arguments.wait + REPLY_SECONDS
             request.quick = False
         try:
             reply = await self._link.call(request)
+            if operation is ops.CURSOR:
+                return self._read(SavedPosition, reply).position
             return None if operation.result is ops.NOTHING else self._read(operation.result, reply)
         except NotFound:
+            if operation is ops.CURSOR:
+                return None
             if request.in_doubt and operation is ops.UNSUBSCRIBE:  # the attempt whose reply was lost ended it
                 return None
             raise
@@ -82,12 +84,6 @@ class HttpStore(Store):
             else receipt
             for write, receipt in zip(checked, receipts, strict=True)
         ]
-
-    async def _position(self, request: Request) -> int | None:
-        try:
-            return self._read(SavedPosition, await self._link.call(request)).position
-        except NotFound:
-            return None
 
     def _read(self, shape: type[Shape], reply: Any) -> Shape:
         try:

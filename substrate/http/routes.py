@@ -16,10 +16,10 @@ from substrate.http.replies import Reply
 from substrate.http.route import Call, Open, Route
 from substrate.http.sse import EVENT_STREAM, EventStream
 from substrate.model.arguments import StreamQuery
-from substrate.model.cursors import SavedPosition
 from substrate.model.events import Event, EventPage
 from substrate.model.inputs import Input
 from substrate.model.records import Receipt, Record
+from substrate.model.subscriptions import SavedPosition
 from substrate.model.writes import Write
 from substrate.store import Store
 

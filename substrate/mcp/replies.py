@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from substrate.model import jsontext
 from substrate.model.events import Event
-from substrate.model.records import Observation, Page, Receipt, Snapshot, Writer
+from substrate.model.records import Observation, Page, Receipt, Snapshot
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -38,7 +38,7 @@ def observation(of: Observation, room: int, offset: int = 0) -> Json:
         "id": of.id,
         "version": of.version,
         "op": of.op,
-        "writer": _writer(of.writer),
+        "writer": of.writer.model_dump(),
         "at": of.recorded_at,
         **_given(kind=of.kind, caused_by=of.caused_by, erased=of.erased),
         **_fit(data, room, offset),
@@ -51,7 +51,7 @@ def event(of: Event, room: int) -> Json:
         "entity": of.entity,
         "version": of.version,
         "op": of.op,
-        "writer": _writer(of.writer),
+        "writer": of.writer.model_dump(),
         **_given(kind=of.kind, truncated=of.truncated),
         **_fit(_given(changed=of.changed, fields=of.fields, link=of.link), room),
     }
@@ -63,10 +63,6 @@ def receipt(of: Receipt) -> Json:
         **_given(replayed=of.replayed, guest_token=of.guest_token),
         **_fit(_given(shadowed=of.shadowed, changed=of.changed), DATA_CHARACTERS),
     }
-
-
-def _writer(writer: Writer) -> Json:
-    return writer.model_dump()
 
 
 def _given(**members: Any) -> Json:

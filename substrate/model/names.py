@@ -8,7 +8,7 @@ MAX_TYPE = 64
 MAX_ID = 256
 
 _TYPE = re.compile(r"_?[a-z][a-z0-9_]*")
-# Most names are, and need no further check.
+# Most names are this plain, and need no further check.
 _PLAIN_NAME = re.compile(rf"[a-z][a-z0-9_]{{0,{MAX_TYPE - 1}}}/[A-Za-z0-9_-]{{1,{MAX_ID}}}")
 _NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _OBSERVATION_ID = re.compile(r"([0-9a-f]{32})-([1-9][0-9]{0,17})")

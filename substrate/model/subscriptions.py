@@ -1,4 +1,4 @@
-"""Webhook subscriptions, and the record of their deliveries."""
+"""Webhook subscriptions, the record of their deliveries, and the positions that other followers save."""
 
 from pydantic import Field
 
@@ -46,3 +46,10 @@ class Delivery(Record):
     error: str | None
     duration_ms: int
     attempted_at: Time
+
+
+class SavedPosition(Record):
+    """The position saved under a name."""
+
+    name: str
+    position: int

@@ -10,7 +10,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 
 from substrate import registry
@@ -70,12 +70,10 @@ class _Deliverer:
             finally:
                 await self._finish(lock)
 
-    async def _rest(self, well: bool) -> None:
-        try:
-            async with asyncio.timeout(TICK_SECONDS if well else OUTAGE_SECONDS):
+    async def _rest(self, healthy: bool) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(TICK_SECONDS if healthy else OUTAGE_SECONDS):
                 await self.stopping.wait()
-        except TimeoutError:
-            pass
 
     async def _match(self, lock: Lock) -> None:
         epochs = await self._store.engine.read(subscriptions.epochs)

@@ -18,7 +18,7 @@ from substrate.model.events import Event
 TIMEOUT_SECONDS = 15.0
 BATCH_BYTES = 1_000_000  # under the 1 MiB at which common proxies refuse a body
 REPLY_BYTES = 64 * 2**10
-# Shorter than servers keep an idle connection, or one closing it could cost an event its only attempt.
+# Drop an idle connection before the receiver does, since sending on a closed one would use up an event's only attempt.
 _IDLE_SECONDS = 1.0
 
 _certificates = cache(outbound.certificates)
