@@ -1,7 +1,7 @@
 """An operation and its arguments as an HTTP request. `http/inputs.py` reads what is written here."""
 
-from collections.abc import Mapping
-from dataclasses import fields
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, fields
 from datetime import datetime
 from typing import Any
 from urllib.parse import quote
@@ -23,29 +23,27 @@ def build(operation: Operation[Any, Any], arguments: Any) -> Request:
     request = Request(operation.method, path, resend=not operation.if_unanswered)
     if isinstance(arguments, Input):
         request.body = jsontext.encode(arguments)
+    elif operation.takes_body:
+        members = {name: value for name, value in asdict(arguments).items() if name not in operation.path_names}
+        request.body = jsontext.encode(members)
     else:
-        rest = {name: value for name, value in members(arguments).items() if name not in operation.path_names}
-        if operation.takes_body:
-            request.body = jsontext.encode(rest)
-        else:
-            request.query = query(rest)
+        request.query = query(arguments, operation.path_names)
     if operation.heavy:
         request.reply_seconds = None
         request.quick = False
     return request
 
 
-def members(arguments: Any) -> dict[str, Any]:
-    return {field.name: getattr(arguments, field.name) for field in fields(arguments)}
-
-
-def query(given: Mapping[str, Any]) -> dict[str, Any]:
+def query(arguments: Any, in_path: Collection[str] = ()) -> dict[str, Any]:
     """What is not set is left out, so a server that predates a parameter still serves those who do not use it."""
-    return {
-        "type" if name == "types" else name: _in_query(value)
-        for name, value in given.items()
-        if value is not None and value is not False and value != ()
-    }
+    given = {}
+    for field in fields(arguments):
+        value = getattr(arguments, field.name)
+        off_by_default = field.default in (False, 0)
+        is_set = bool(value) if off_by_default else value not in (None, ())
+        if is_set and field.name not in in_path:
+            given["type" if field.name == "types" else field.name] = _in_query(value)
+    return given
 
 
 def _in_query(value: Any) -> Any:

@@ -21,7 +21,7 @@ _PAUSE_SECONDS = 0.1
 async def follow(server: link.Link, wanted: StreamQuery) -> AsyncGenerator[Event, None]:
     failing_since = None
     while True:
-        query = requests.query(requests.members(wanted))
+        query = requests.query(wanted)
         request = link.Request("GET", "/v1/events/stream", query, reply_seconds=IDLE_SECONDS, quick=False)
         async with server.stream(request) as response:
             if not response.headers.get("content-type", "").startswith("text/event-stream"):

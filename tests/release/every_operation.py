@@ -64,6 +64,8 @@ def read(store):
     store.list("task", where={"size": {"$gt": 1}}, order="-size", limit=1)
     store.list("task", prefix="a", conflicts=True)
     store.list(after="no cursor")
+    store.list(after=False)
+    store.timeline(descending="", limit=1)
     store.history("task/1", after=1)
     store.links("task/1")
     store.timeline(types=["task", "bug"], until=FUTURE, descending=True, limit=2)
