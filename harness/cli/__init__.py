@@ -2,8 +2,7 @@
 
 import click
 
-from harness.cli.branch import fork, rewind
-from harness.cli.execute import resume, start
+from harness.cli.execute import fork, resume, rewind, start
 from harness.cli.read import list_, show
 from harness.cli.review import audit, failures, review
 from harness.cli.steer import approve, limits, reject, resolve, send, stop

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from harness.record.status import LIMIT_REASONS, RESUMABLE_REASONS
 from harness.runlog.run import Run
@@ -21,7 +20,7 @@ def carry_on(id: str, run: Run | None) -> str:
 
 
 def abandoned(run: Run) -> bool:
-    return run.status == "running" and run.available_at is not None and run.available_at < datetime.now(UTC)
+    return run.status == "running" and not run.is_held
 
 
 def next_step(run: Run, undecided: Sequence[str] | None = None, doubted: Sequence[str] = ()) -> str | None:

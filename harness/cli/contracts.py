@@ -3,7 +3,7 @@
 import os
 import shlex
 
-from harness.cli.shared import draining_on_signal, execute, report
+from harness.cli.shared import draining_on_signal, execute
 from harness.contracts.batch import Batch
 from harness.contracts.library import read_contracts
 from harness.providers.prices import dollars
@@ -23,10 +23,7 @@ async def start_from(runs: Runs, path: str, id: str | None, *, queue: bool, quie
         _report(batch, as_json=as_json)
         statuses = batch.counts.keys() - {"succeeded"}
         return 0 if queue or not statuses else 3 if statuses <= {"waiting", "needs_review"} else 1
-    if queue:
-        report(await runs.start_contract(contracts[0], id=id, queue=True), as_json=as_json, print_id=True)
-        return 0
-    return await execute(runs, runs.start_contract(contracts[0], id=id), as_json=as_json)
+    return await execute(runs, runs.start_contract(contracts[0], id=id, queue=queue), as_json=as_json, queue=queue)
 
 
 def _report(batch: Batch, *, as_json: bool) -> None:

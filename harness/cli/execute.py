@@ -1,16 +1,29 @@
-"""`run start` and `run resume`."""
+"""The commands that execute a run: `run start`, `run resume`, `run fork` and `run rewind`."""
 
 import functools
 import json
 import os
+from typing import Any
 
 import click
 
 from harness.cli.contracts import start_from
-from harness.cli.shared import agents_option, contracts_option, execute, quiet_option, report, show_progress
+from harness.cli.shared import agents_option, execute, show_progress
 from harness.runs import Runs, new_id
 from substrate import Invalid, Store
 from substrate.cli import kit
+
+_OUTCOMES = {"done": "happened", "error": "ended in an error", "unknown": "may have happened"}
+
+_contracts_option = click.option(
+    "--contracts", metavar="DIR", help="Where the run's contract is, if it has one. [env: SUBSTRATE_CONTRACTS]"
+)
+_turn_option = click.option(
+    "--turn", type=click.IntRange(min=0), required=True, metavar="N", help="Keep turns up to N, with their results."
+)
+_message_option = click.option("--message", metavar="TEXT", help="A user message to add at that point.")
+_queue_option = click.option("--queue", is_flag=True, help="Only queue the run, for a worker.")
+_quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 
 
 @click.command(
@@ -26,9 +39,9 @@ from substrate.cli import kit
 @click.option("--id", help="The run's name. The same id and request twice is one run.")
 @click.option("--context", metavar="JSON", help="An object for the tools. The model cannot change it.")
 @click.option("--budget", metavar="ENTITY", help="A budget that this run shares with others, such as budget/acme.")
-@click.option("--queue", is_flag=True, help="Only queue the run, for a worker.")
+@_queue_option
 @agents_option
-@quiet_option
+@_quiet_option
 @kit.json_option
 @kit.with_store(create=True)
 async def start(
@@ -60,29 +73,91 @@ async def start(
         given = {} if context is None else json.loads(context)
     except (ValueError, RecursionError) as error:
         raise Invalid(f'--context is not JSON ({error}). Give an object, such as {{"customer": "acme"}}.') from None
-    if queue:
-        run = await runs.start(agent, request, id=id, context=given, budget=budget, queue=True)
-        report(run, as_json=as_json, print_id=True)
-        return 0
     if id is None:
         id = new_id(agent)
-        if agent in runs.agents and not quiet:
+        if agent in runs.agents and not (queue or quiet):
             await runs.connect_model()
             kit.note(f"Run {id}")  # shown first, since resuming after a crash needs it
-    return await execute(runs, runs.start(agent, request, id=id, context=given, budget=budget), as_json=as_json)
+    work = runs.start(agent, request, id=id, context=given, budget=budget, queue=queue)
+    return await execute(runs, work, as_json=as_json, queue=queue)
 
 
 @click.command(epilog=kit.examples("substrate run resume dec --agents agents.py"))
 @click.argument("id")
 @agents_option
-@contracts_option
-@quiet_option
+@_contracts_option
+@_quiet_option
 @kit.json_option
 @kit.with_store()
-async def resume(store: Store, id: str, agents: str | None, contracts: str | None, quiet: bool, as_json: bool) -> int:
+async def resume(store: Store, id: str, as_json: bool, **how: Any) -> int:
     """Continue a run here, taking it over from any other process.
 
     Exits 0 if the run succeeded, 3 if it waits or needs review, and 1 otherwise.
     """
-    runs = Runs(store, agents, contracts=contracts, on_record=None if quiet else show_progress)
+    runs = _runs(store, **how)
     return await execute(runs, runs.resume(id), as_json=as_json)
+
+
+@click.command(epilog=kit.examples('substrate run fork dec --turn 2 --id dec-2 --message "Use the new price list."'))
+@click.argument("source", metavar="ID")
+@_turn_option
+@click.option("--id", metavar="NEW", help="The new run's name. Default: made up.")
+@_message_option
+@_queue_option
+@agents_option
+@_contracts_option
+@_quiet_option
+@kit.json_option
+@kit.with_store()
+async def fork(
+    store: Store, source: str, turn: int, id: str | None, message: str | None, queue: bool, as_json: bool, **how: Any
+) -> int:
+    """Start a new run from just after turn N of another.
+
+    Exits 0 if the run succeeded, 3 if it waits or needs review, and 1 otherwise.
+    """
+    runs = _runs(store, **how)
+    await _name_effects(runs, source, turn)
+    if id is None:
+        id = new_id(source)
+        if not (queue or how["quiet"]):
+            kit.note(f"Run {id}")  # shown first, since resuming after a crash needs it
+    work = runs.fork(source, turn=turn, new_id=id, message=message, queue=queue)
+    return await execute(runs, work, as_json=as_json, queue=queue)
+
+
+@click.command(epilog=kit.examples('substrate run rewind dec --turn 2 --message "Use the new price list."'))
+@click.argument("id")
+@_turn_option
+@_message_option
+@_queue_option
+@agents_option
+@_contracts_option
+@_quiet_option
+@kit.json_option
+@kit.with_store()
+async def rewind(store: Store, id: str, turn: int, message: str | None, queue: bool, as_json: bool, **how: Any) -> int:
+    """Continue a run from just after turn N, erasing nothing.
+
+    Exits 0 if the run succeeded, 3 if it waits or needs review, and 1 otherwise.
+    """
+    runs = _runs(store, **how)
+    await _name_effects(runs, id, turn)
+    work = runs.rewind(id, turn=turn, message=message, queue=queue)
+    return await execute(runs, work, as_json=as_json, queue=queue, is_new=False)
+
+
+def _runs(store: Store, agents: str | None, contracts: str | None, quiet: bool) -> Runs:
+    return Runs(store, agents, contracts=contracts, on_record=None if quiet else show_progress)
+
+
+async def _name_effects(runs: Runs, id: str, turn: int) -> None:
+    """Warn of what going back cannot undo, before anything executes. Neither --quiet nor --json hides this."""
+    effects = await runs.effects_after(id, turn)
+    if not effects:
+        kit.note(f"No effects happened after turn {turn}.")
+        return
+    kit.note(f"These effects after turn {turn} have already happened, or may have. The model may ask for them again:")
+    for effect in effects:
+        call = f"{effect.tool} {kit.to_json(effect.input)}"
+        kit.note(kit.plain(f"  turn {effect.turn}: {call} ({_OUTCOMES[effect.outcome]})"))

@@ -13,7 +13,7 @@ from harness.record.checkpoints import Answer, Checkpoint
 from harness.record.setup import Setup
 from harness.record.status import Status
 from harness.reports.reviewing import place
-from harness.runlog import evidence, inbox
+from harness.runlog import budget, evidence, inbox
 from harness.runlog.log import RunLog
 from harness.runlog.run import Run
 from harness.runs import Runs
@@ -122,8 +122,11 @@ async def _overview(store: Store, run: Run, setup: Setup) -> dict[str, Any]:
 
 
 async def _budget(store: Store, entity: str) -> str:
-    fields = await _fields(store, entity)
-    return f"{entity}: {dollars(fields.get('spent_microdollars', 0))} of {dollars(fields.get('limit_microdollars'))}"
+    try:
+        fields = (await store.get(entity)).fields
+    except NotFound:
+        fields = {}
+    return f"{entity}: {dollars(fields.get(budget.SPENT, 0))} of {dollars(fields.get(budget.LIMIT))}"
 
 
 async def _print_checkpoint(store: Store, checkpoint: Checkpoint, answer: Answer | None, setup: Setup) -> None:
@@ -160,13 +163,6 @@ async def _fit(runs: Runs, id: str) -> str:
     except SubstrateError as error:  # a broken agents file must not hide the run
         return f"The agents named here cannot be checked. {error}"
     return f"The agents named here do not fit: {misfit}." if misfit else "The agents named here fit."
-
-
-async def _fields(store: Store, entity: str) -> dict[str, Any]:
-    try:
-        return (await store.get(entity)).fields
-    except NotFound:
-        return {}
 
 
 def _row(run: Run) -> list[object]:

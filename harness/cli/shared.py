@@ -20,16 +20,12 @@ _LINE = 100
 agents_option = click.option(
     "--agents", metavar="FILE|MODULE", help="Where the agents are defined. [env: SUBSTRATE_AGENTS]"
 )
-contracts_option = click.option(
-    "--contracts", metavar="DIR", help="Where the run's contract is, if it has one. [env: SUBSTRATE_CONTRACTS]"
-)
 expect_version_option = click.option(
     "--expect-version",
     type=click.IntRange(min=1),
     metavar="N",
     help="Decide only if the run is still at this version. Makes the command safe to repeat.",
 )
-quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 
 
 def show_progress(entry: Entry, *, named: bool = False) -> None:
@@ -56,8 +52,11 @@ async def draining_on_signal(runs: Runs) -> AsyncIterator[None]:
         watcher.cancel()
 
 
-async def execute(runs: Runs, work: Awaitable[Run], *, as_json: bool) -> int:
-    """Await a run and report it."""
+async def execute(runs: Runs, work: Awaitable[Run], *, as_json: bool, queue: bool = False, is_new: bool = True) -> int:
+    """Await a run, report it and give the exit status. If a new run is only queued, its id is the output."""
+    if queue:
+        report(await work, as_json=as_json, print_id=is_new)
+        return 0
     async with draining_on_signal(runs):
         run = await work
     if run.output and not as_json:

@@ -125,7 +125,7 @@ async def limits(store: Store, id: str, as_json: bool, **given: Any) -> None:
 
 
 async def _report_decision(runs: Runs, word: str, checkpoint: Checkpoint, as_json: bool) -> None:
-    """It may not be the call that the person had in mind, so --json does not hide which it was."""
+    """Say which call was decided, even with --json, since it may not be the one that the person had in mind."""
     id, request = checkpoint.run, await evidence.frozen_request(runs.store, checkpoint)
     kit.note(kit.plain(f"{word} step {checkpoint.step} of run {id}: {checkpoint.tool} {kit.to_json(request['input'])}"))
     if checkpoint.status != "open":
@@ -139,7 +139,7 @@ async def _report_decision(runs: Runs, word: str, checkpoint: Checkpoint, as_jso
 
 
 async def _if_readable(runs: Runs, id: str) -> Run | None:
-    """A sender or an approver needs no right to the run. To fail after their write would have them send it again."""
+    """A sender or an approver may not be allowed to read the run. An error here would make them write again."""
     with contextlib.suppress(Forbidden):
         return await runs.get(id)
     return None

@@ -5,11 +5,10 @@ import copy
 from dataclasses import replace
 
 from harness.agents.guard import for_tools
+from harness.contracts import gates
 from harness.contracts.commands import has_program
 from harness.contracts.files import fingerprints
 from harness.contracts.gate import Scene, Verdict, describe_gate
-from harness.contracts.gates import check as check_gate
-from harness.contracts.gates import check_health
 from harness.contracts.spec import Contract
 from harness.record.contract import Hashes
 from harness.record.kinds.checks import Checked
@@ -28,7 +27,7 @@ class Checker:
     async def health(self) -> Verdict:
         if self._no_model:
             return Verdict("failed", self._no_model, retry=False, kind="health")
-        return await check_health(self._contract, self._scene_for(""))
+        return await gates.check_health(self._contract, self._scene_for(""))
 
     async def is_mended(self, state: State) -> bool:
         """Whether an unscored run is worth another try: health is good, and a program that was missing is there."""
@@ -41,7 +40,7 @@ class Checker:
         return (await self._fitness(state))[0].passed
 
     async def _fitness(self, state: State) -> tuple[Verdict, Hashes | None]:
-        """Health, and the first hashes of the files to leave unchanged. A path without one would protect nothing."""
+        """Check health, and take the first hashes of the files to leave unchanged. A missing file is bad health."""
         contract, verdict = self._contract, await self.health()
         if not (verdict.passed and contract.unchanged and state.fields.baseline is None):
             return verdict, None
@@ -92,13 +91,13 @@ class Checker:
             return Verdict("passed", kind="file"), hashes
         scene = self._scene_for(state.answers.get(index + 1, "") if wanted.what == "recheck" else state.answer)
         if wanted.what == "stop":
-            met = await check_gate(contract.stop_if[index], scene)
+            met = await gates.check(contract.stop_if[index], scene)
             if met.result == "broken":
                 return met, None
             said = f"{describe_gate(contract.stop_if[index])}\n{met.output}".strip()
             return Verdict("failed" if met.passed else "passed", said if met.passed else "", kind=met.kind), None
         step = contract.steps[index]
-        verdict = await check_gate(step.gate, scene)
+        verdict = await gates.check(step.gate, scene)
         return replace(verdict, retry=verdict.retry and step.retry), None
 
     def _scene_for(self, output: str) -> Scene:

@@ -1,6 +1,5 @@
 """What a gate is, what it may look at, and what it answers. A gate's settings are checked when it is made."""
 
-import dataclasses
 import inspect
 import shlex
 from collections.abc import Callable, Mapping, Sequence
@@ -151,5 +150,4 @@ def describe_gate(gate: Gate) -> str:
 
 
 def _given(gate: Gate) -> dict[str, Any]:
-    names = (each.name for each in dataclasses.fields(gate))
-    return {name: value for name in names if (value := getattr(gate, name)) is not None}
+    return {name: value for name, value in values.fields_of(gate).items() if value is not None}

@@ -4,7 +4,7 @@ import inspect
 import json
 import os
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 from harness.agents.invoking import bounded, in_thread, invoke
@@ -46,7 +46,12 @@ async def check_health(contract: Contract, scene: Scene) -> Verdict:
 async def _look(gate: Gate, scene: Scene) -> Verdict:
     if gate.file and not os.path.isdir(scene.folder):
         return Verdict("broken", "The contract's folder does not exist.")
-    return await _LOOKS[gate.kind](gate, scene)
+    if gate.function:
+        return await _function(gate.function, scene)
+    if gate.entity:
+        return await _entity(gate, scene)
+    verdict: Verdict = await in_thread(lambda: _schema(gate, scene) if gate.schema else _file(gate, scene))
+    return verdict
 
 
 def _judge(outcome: Verdict | BaseException, gate: Gate) -> Verdict:
@@ -60,9 +65,7 @@ def _judge(outcome: Verdict | BaseException, gate: Gate) -> Verdict:
     return Verdict("failed", str(outcome) if isinstance(outcome, Unfit) else describe(outcome))
 
 
-async def _function(gate: Gate, scene: Scene) -> Verdict:
-    function = gate.function
-    assert function
+async def _function(function: Callable[..., Any], scene: Scene) -> Verdict:
     arguments = [scene] if inspect.signature(function).parameters else []
     answer = await invoke(lambda: function(*arguments), {})
     if isinstance(answer, bool):
@@ -135,11 +138,3 @@ async def _entity(gate: Gate, scene: Scene) -> Verdict:
 def _same(found: Any, wanted: Any) -> bool:
     """As JSON compares: 1 is 1.0, and is not true."""
     return not json_schema.problems({"const": wanted}, found)
-
-
-_LOOKS: dict[str, Callable[[Gate, Scene], Awaitable[Verdict]]] = {
-    "function": _function,
-    "entity": _entity,
-    "file": lambda gate, scene: in_thread(lambda: _file(gate, scene)),
-    "schema": lambda gate, scene: in_thread(lambda: _schema(gate, scene)),
-}

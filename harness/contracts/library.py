@@ -63,12 +63,7 @@ def briefing(contract: Contract) -> str:
 
 def terms_of(contract: Contract) -> Terms:
     steps = [
-        {
-            "goal": step.goal,
-            "attempts": attempts_for(contract, step),
-            "after": step.after,
-            "capability": step.capability,
-        }
+        StepTerms(goal=step.goal, attempts=attempts_for(contract, step), after=step.after, capability=step.capability)
         for step in contract.steps
     ]
     return Terms(
@@ -76,7 +71,7 @@ def terms_of(contract: Contract) -> Terms:
         hash=contract.hash,
         approved_by=contract.approved_by,
         expected_effect=contract.expected_effect,
-        steps=list(map(StepTerms.model_validate, steps)),
+        steps=steps,
         stops=len(contract.stop_if),
         unchanged=list(contract.unchanged),
         artifacts=list(contract.artifacts),

@@ -125,8 +125,9 @@ class Contract:
 
     def record(self) -> dict[str, Any]:
         """All but the folder, as plain JSON, so that it is the same in every checkout."""
-        said = {each.name: getattr(self, each.name) for each in dataclasses.fields(self) if each.name != "folder"}
-        said["steps"] = [_step_record(step) for step in self.steps]
+        said = values.fields_of(self)
+        del said["folder"]
+        said["steps"] = [{**values.fields_of(step), "gate": gate_record(step.gate)} for step in self.steps]
         said["health"] = gate_record(self.health) if self.health else None
         said["stop_if"] = [gate_record(gate) for gate in self.stop_if]
         return values.table(said)
@@ -154,10 +155,3 @@ def load_contracts(folder: str | Path) -> list[Contract]:
             raise Invalid(f"{found[contract.name][0]} and {path} are both named {contract.name}. Rename one.")
         found[contract.name] = path, contract
     return [contract for _, contract in found.values()]
-
-
-def _step_record(step: Step) -> dict[str, Any]:
-    return {
-        **{each.name: getattr(step, each.name) for each in dataclasses.fields(step)},
-        "gate": gate_record(step.gate),
-    }

@@ -84,6 +84,11 @@ def parse_fields(target: Any, kind: Any) -> None:
             object.__setattr__(target, field.name, parse(field.type, getattr(target, field.name)))
 
 
+def fields_of(instance: Any) -> dict[str, Any]:
+    """Unlike `dataclasses.asdict`, this copies no value."""
+    return {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)}
+
+
 def known_keys(kind: Any, table: Mapping[str, Any]) -> None:
     known = [field.name for field in dataclasses.fields(kind)]
     for key in table:

@@ -4,20 +4,8 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import NamedTuple
 
-from harness.engine import compaction
-from harness.engine.steps import (
-    AskModel,
-    AwaitOutcome,
-    Consult,
-    Decline,
-    Halt,
-    Instruct,
-    Pause,
-    Perform,
-    Reconcile,
-    Step,
-    Vet,
-)
+from harness.engine import compaction, steps
+from harness.engine.steps import Halt, Step
 from harness.providers.prices import dollars, worst_cost
 from harness.record import progress
 from harness.record.contract import Terms
@@ -60,7 +48,7 @@ def decide(state: State, now: Now) -> Step:
     if state.fields.stop:
         return _stop(state, now)
     if any(name in now.running for name in (MODEL_CALL, PAUSE, CHECK)):
-        return AwaitOutcome([PAUSE] if now.draining else [])
+        return steps.AwaitOutcome([PAUSE] if now.draining else [])
     if state.open_calls:
         return _next_for_calls(state, now)
     step = _verdict(state) or _past_limit(state, now) or _given_up(state) or _must_leave(state, now) or _ask(state, now)
@@ -74,22 +62,23 @@ def _under_contract(state: State, terms: Terms, usual: Step, now: Now) -> Step:
         if reason := progress.why_it_ends(found, stands.may_retry, state.fields):
             said = f"The environment is not healthy. {found.sick}" if found.sick is not None else found.output
             return Halt(reason, f"{progress.what_failed(terms, found)} {said}".strip())
-        return Instruct(Instructed.another_try(terms, state.fields, found))
+        return Instructed.another_try(terms, state.fields, found)
     if usual != Halt("completed"):
-        return Check("health") if isinstance(usual, AskModel) and not stands.healthy else usual
+        return Check("health") if isinstance(usual, steps.AskModel) and not stands.healthy else usual
     if left := progress.round_of(terms, step)[stands.passed :]:
         return _must_leave(state, now) or (left[0] if stands.healthy else Check("health"))
-    return usual if step == len(terms.steps) else Instruct(Instructed.next_goal(terms, step))
+    return usual if step == len(terms.steps) else Instructed.next_goal(terms, step)
 
 
 def _stop(state: State, now: Now) -> Step:
     """An effect that is under way is left to finish, since cutting it would only put it in doubt."""
     if now.running:
         effects = [call.id for call in state.open_calls if state.setup.effects.get(call.name) != "read"]
-        return AwaitOutcome([name for name in now.running if name not in effects or name not in state.fields.in_flight])
+        cut = [name for name in now.running if name not in effects or name not in state.fields.in_flight]
+        return steps.AwaitOutcome(cut)
     halt = Halt("stop_requested", state.fields.stop)
     if calls := state.open_calls:
-        return Decline(calls[0], _unfinished(state, calls[0], halt))
+        return steps.Decline(calls[0], _unfinished(state, calls[0], halt))
     return halt
 
 
@@ -101,7 +90,7 @@ def _next_for_calls(state: State, now: Now) -> Step:
         halt = Halt("effect_unknown", f"The call {doubted.id} of {doubted.name} {how}, and may have taken effect.")
         if doubted.name in now.reconcilable and doubted.id not in now.reconciled:
             if not now.draining and state.crashes < MAX_CRASHES:
-                return Reconcile(doubted)
+                return steps.Reconcile(doubted)
             if now.draining:
                 halt = Halt("released")  # the next holder can find out, so no person has to
     if not halt:
@@ -109,13 +98,13 @@ def _next_for_calls(state: State, now: Now) -> Step:
         ending = _verdict(state) or _out_of_time(state, now)
         for call in idle:
             if objection := _objection(state, call, ending, now):
-                return Decline(call, objection)
+                return steps.Decline(call, objection)
         halt = _must_leave(state, now)
     if not halt and (step := _start(state, idle, now)):
         return step
     if now.running:
-        return AwaitOutcome()
-    return halt or (_park(idle) if now.consulted else Consult(idle))
+        return steps.AwaitOutcome()
+    return halt or (_park(idle) if now.consulted else steps.Consult(idle))
 
 
 def _objection(state: State, call: Call, ending: Halt | None, now: Now) -> str | None:
@@ -159,11 +148,11 @@ def _start(state: State, idle: list[Call], now: Now) -> Step | None:
         return None
     free = [call for call in idle if not call.checkpoint]
     if unvetted := next((call for call in free if not cleared(call)), None):
-        return Vet(unvetted)
+        return steps.Vet(unvetted)
     busy = any(risky(state.calls[each]) for each in now.running)
     first_risky = None if busy else next(filter(risky, free), None)
     ready = [call for call in free if not risky(call) or call is first_risky]
-    return Perform(ready[:room]) if ready else None
+    return steps.Perform(ready[:room]) if ready else None
 
 
 def _park(calls: list[Call]) -> Halt:
@@ -232,7 +221,7 @@ def _ask(state: State, now: Now) -> Step:
         return _pause(state, state.failures[-1], now)
     compact, price, limit = compaction.is_due(state), state.setup.price, state.limits.dollars
     if price is None:
-        return AskModel(0, compact)
+        return steps.AskModel(0, compact)
     # A token is never shorter than a byte, so this bounds the input without a tokenizer.
     input_bound = compaction.input_bound(state) if compact else state.known_tokens + state.fresh_bytes
     reserve = worst_cost(price, input_bound, state.limits.output_tokens)
@@ -242,7 +231,7 @@ def _ask(state: State, now: Now) -> Step:
             f"The run has spent {dollars(state.fields.microdollars)} of its {dollars(limit * 1e6)}, and the next "
             f"call could cost {dollars(reserve)}. Raise dollars, or give the agent fewer output_tokens.",
         )
-    return AskModel(reserve, compact)
+    return steps.AskModel(reserve, compact)
 
 
 def _pause(state: State, failure: ModelFailed, now: Now) -> Step:
@@ -251,4 +240,4 @@ def _pause(state: State, failure: ModelFailed, now: Now) -> Step:
         seconds = delay(len(state.failures) - 1, FIRST_RETRY_SECONDS) * now.jitter
     if now.active_seconds + seconds >= state.limits.active_seconds:
         return Halt("model_unavailable", f"There is no time left to try again. {failure.error}")
-    return Pause(seconds)
+    return steps.Pause(seconds)

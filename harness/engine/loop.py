@@ -17,6 +17,7 @@ from harness.engine.decide import CHECK, GO_ON, PAUSE, Now, decide
 from harness.engine.steps import Halt, Step
 from harness.record.fields import MODEL_CALL
 from harness.record.kinds.calls import answered, declined
+from harness.record.kinds.checks import Instructed
 from harness.record.kinds.conversation import UserMessage
 from harness.record.kinds.lifecycle import Halted
 from harness.record.progress import Check
@@ -119,8 +120,8 @@ class Execution:
                 await journal.commit()  # the turn that is to be checked
                 if self._decide() == step:  # unless that brought an order to stop
                     self._launch(CHECK, self._actor.check(step))
-            case steps.Instruct(told):
-                journal.add(told)
+            case Instructed():
+                journal.add(step)
             case steps.Pause(seconds):
                 self._rested = True
                 self._launch(PAUSE, asyncio.sleep(seconds))

@@ -64,11 +64,5 @@ class Halt:
     detail: str | None = None
 
 
-@dataclass(frozen=True)
-class Instruct:
-    """Give the model the contract's next goal, or another attempt."""
-
-    told: Instructed
-
-
-Step = Check | Instruct | AskModel | Pause | Vet | Perform | Reconcile | Consult | Decline | AwaitOutcome | Halt
+# A `Check` is carried out. An `Instructed` record is added as it is, and tells the model what to do next.
+Step = Check | Instructed | AskModel | Pause | Vet | Perform | Reconcile | Consult | Decline | AwaitOutcome | Halt

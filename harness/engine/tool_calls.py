@@ -41,7 +41,7 @@ async def vet(attempt: Attempt) -> Result | bool:
 
     async def work() -> bool:
         approval, arguments = attempt.tool.approval, await _admit(attempt)
-        # Asked of a tool without `approval`, it had one when the run started.
+        # A tool with no `approval` is vetted only if it had one when the run started, so it still needs approval.
         return bool(await _hook(approval, attempt, arguments)) if callable(approval) else True
 
     outcome = await bounded(work(), attempt.seconds)

@@ -6,8 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 from harness.providers.model import Json
 from harness.record.account import CallAccount
-from harness.record.fields import RunFields, typed
-from harness.record.members import Members
+from harness.record.fields import Members, RunFields, typed
 from harness.record.state import State
 
 Tone = Literal["", "person", "model", "good", "warn", "bad"]

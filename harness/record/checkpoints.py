@@ -115,10 +115,6 @@ class Answer(NamedTuple):
     evidence: Json | None = None
 
 
-def checkpoint_of(snapshot: Snapshot) -> Checkpoint:
-    return Checkpoint.model_validate(snapshot.fields)
-
-
 def checkpoint_entity(run: str, step: str) -> str:
     return f"checkpoint/{run}/{step}"
 

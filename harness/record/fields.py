@@ -2,14 +2,31 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, TypedDict
+from typing import Any, TypedDict, dataclass_transform
 
 from harness.providers.model import Json
 from harness.record.contract import Hashes
-from harness.record.members import Members
 from harness.record.status import Status
 
 MODEL_CALL = "model"  # stands in `in_flight` for a request to the model
+
+
+@dataclass_transform(kw_only_default=True)
+class Members:
+    """A JSON object that is declared and type-checked like a dataclass, but keeps absent apart from null.
+
+    An instance holds only the members that it was given, in that order, so `vars` of it is exactly what is stored.
+    Reading a member that it lacks gives the class's default. Nothing is validated, which keeps a replay quick.
+    """
+
+    def __init__(self, /, **members: Any) -> None:
+        self.__dict__ = members
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self)})"
 
 
 class ForkSource(TypedDict):

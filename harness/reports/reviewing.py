@@ -22,6 +22,8 @@ from substrate.paging import every
 NEEDING_A_PERSON = ({"status": "needs_review"}, {"status": "waiting", "reason": "approval"})
 _HEALTHY = ("health", "passed")
 _CLAIM_CHARACTERS = 1000
+_RESULTS = {"passed": "passed", "failed": "failed", "broken": "could not start"}
+_STOP_RESULTS = {**_RESULTS, "passed": "was not met", "failed": "was met"}
 
 
 async def review_batch(store: Store) -> AsyncIterator[Json]:
@@ -66,7 +68,7 @@ async def _item(log: RunLog, run: Run) -> Json:
         "failure": failure and failure["failure"],
         "tried": _tried(run, timeline),
         "failed": _failed(timeline, [check for check in latest if check.result != "passed"]),
-        "verified": [_verified(timeline, check) for check in latest if check.result == "passed"],
+        "verified": [_finding(timeline, check) for check in latest if check.result == "passed"],
         "uncertain": _uncertain(run, timeline, approvals, failure),
         "next_move": next_move,
         "commands": commands,
@@ -95,11 +97,7 @@ def _tried(run: Run, timeline: Timeline) -> list[str]:
 
 
 def _failed(timeline: Timeline, checks: list[Checked]) -> list[str]:
-    lines = []
-    for check in checks:
-        met = check.what == "stop" and check.result == "failed"
-        how = "was met" if met else "could not start" if check.result == "broken" else "failed"
-        lines.append(f"{_finding(timeline, check, how)}\n{check.output}".strip())
+    lines = [f"{_finding(timeline, check)}\n{check.output}".strip() for check in checks]
     latest = {call.tool: call for call in timeline.calls.all if call.result is not None}
     return lines + [
         f"The latest call of {tool}: {one_line(call.result or '')}"
@@ -108,11 +106,8 @@ def _failed(timeline: Timeline, checks: list[Checked]) -> list[str]:
     ]
 
 
-def _verified(timeline: Timeline, check: Checked) -> str:
-    return _finding(timeline, check, "was not met" if check.what == "stop" else "passed")
-
-
-def _finding(timeline: Timeline, check: Checked, how: str) -> str:
+def _finding(timeline: Timeline, check: Checked) -> str:
+    how = (_STOP_RESULTS if check.what == "stop" else _RESULTS)[check.result]
     said, terms = f"{check_name(check.what, check.number).capitalize()} {how}", timeline.setup.contract
     if terms and check.number and check.what in ("gate", "recheck"):
         return f"{said}: {terms.steps[check.number - 1].goal}"

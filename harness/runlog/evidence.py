@@ -5,15 +5,7 @@ from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
 
 from harness.providers.model import Json
-from harness.record.checkpoints import (
-    Answer,
-    Checkpoint,
-    checkpoint_entity,
-    checkpoint_of,
-    closing_write,
-    judge_approval,
-    judge_wait,
-)
+from harness.record.checkpoints import Answer, Checkpoint, checkpoint_entity, closing_write, judge_approval, judge_wait
 from harness.runlog import own_history
 from harness.runlog.log import RunLog
 from harness.runlog.run import Run
@@ -48,8 +40,8 @@ async def consult(store: Store, checkpoint: Checkpoint) -> Answer | None:
 
 async def has_answer(store: Store, run: Run) -> bool:
     for step in run.typed.checkpoints:
-        snapshot = await _checkpoint(store, checkpoint_entity(run.id, step))
-        if snapshot is None or await consult(store, checkpoint_of(snapshot)):
+        checkpoint = await _checkpoint(store, checkpoint_entity(run.id, step))
+        if checkpoint is None or await consult(store, checkpoint):
             return True
     return False
 
@@ -64,7 +56,7 @@ async def settle(store: Store, checkpoint: Checkpoint) -> Answer | None:
 async def _standing(store: Store, run: Run) -> list[Checkpoint]:
     """The run's open checkpoints, other than those that were deleted."""
     found = [await _checkpoint(store, checkpoint_entity(run.id, step)) for step in run.typed.checkpoints]
-    return [checkpoint_of(each) for each in found if each]
+    return [each for each in found if each]
 
 
 async def undecided(store: Store, run: Run) -> list[Checkpoint]:
@@ -83,8 +75,9 @@ async def open_checkpoints(store: Store, run: str | None, after: str | None, lim
     where = {"status": "open"} if run is None else {"status": "open", "run": run}
     page = await store.list("checkpoint", where=where, prefix=run and f"{run}/", after=after, limit=limit)
     info = await store.info()
-    found = [await own_history.view(store, each, _needed, info) for each in page.items]
-    return Page(items=[checkpoint_of(each) for each in found if each.fields.get("status") == "open"], next=page.next)
+    found = [(await own_history.view(store, each, _needed, info)).fields for each in page.items]
+    items = [Checkpoint.model_validate(fields) for fields in found if fields.get("status") == "open"]
+    return Page(items=items, next=page.next)
 
 
 async def record_decision(store: Store, run: str, step: str | None, decision: str, reason: str | None) -> Checkpoint:
@@ -92,7 +85,7 @@ async def record_decision(store: Store, run: str, step: str | None, decision: st
     chosen = await own_history.read(store, await _choose(store, run, step), _needed)
     if not chosen.local:
         raise Conflict(f"The run {run} was started on another instance of the store. Decide there.")
-    checkpoint = checkpoint_of(chosen)
+    checkpoint = Checkpoint.model_validate(chosen.fields)
     first, seen = await _decision(store, checkpoint)
     if not first:
         if checkpoint.status != "open" or datetime.now(UTC) >= checkpoint.expires_at:
@@ -135,7 +128,7 @@ async def _choose(store: Store, run: str, step: str | None) -> str:
         raise NotFound(f"The run {run} has no step {step!r:.80} to approve. `substrate run show` lists its steps.")
     waiting = [each for each in (await open_checkpoints(store, run, None, _PAGE)).items if each.is_approval]
     waiting = waiting or await _unlisted(store, run)
-    # Which steps are decided must not narrow this choice: a command sent twice would then decide a second step.
+    # Steps that are already decided count too. Otherwise a command that is sent twice would decide a second step.
     if len(waiting) > 1:
         steps = ", ".join(f"{each.step} ({each.tool})" for each in waiting[:10])
         raise Conflict(f"The run {run} has {len(waiting)} steps awaiting approval: {steps}. Choose one with --step.")
@@ -166,9 +159,9 @@ async def _decision(store: Store, checkpoint: Checkpoint) -> tuple[Observation |
     return None, seen
 
 
-async def _checkpoint(store: Store, entity: str) -> Snapshot | None:
+async def _checkpoint(store: Store, entity: str) -> Checkpoint | None:
     try:
-        return await own_history.read(store, entity, _needed)
+        return Checkpoint.model_validate((await own_history.read(store, entity, _needed)).fields)
     except NotFound:
         return None
 

@@ -1,7 +1,5 @@
 """A model whose reply depends on the request alone, so that a resumed or forked run gets what it would have got."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 

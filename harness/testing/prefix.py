@@ -4,11 +4,9 @@ Two requests have the same digest when the model would read the same thing. Cach
 between a string and one text block make no difference; the order of keys in a schema or a call's input does.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
-from typing import Any
+from typing import Any, Self
 
 from harness.testing.script import Json, say
 
@@ -36,7 +34,7 @@ class Prefix:
             self.add("system", block)
 
     @classmethod
-    def whole(cls, request: Json) -> Prefix:
+    def whole(cls, request: Json) -> Self:
         prefix = cls(request)
         for message in request["messages"]:
             for block in blocks(message["content"]):

@@ -1,7 +1,5 @@
 """The words a script is written in. They are plain values, so one script serves any number of runs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args

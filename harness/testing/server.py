@@ -1,7 +1,5 @@
 """A Messages server on loopback. It runs in its own threads, so it outlives any client that a test kills."""
 
-from __future__ import annotations
-
 import json
 import socket
 import threading
@@ -134,7 +132,7 @@ class _Handler(BaseHTTPRequestHandler):
     def handle(self) -> None:
         self.server.connections.add(self.connection)
         try:
-            with suppress(ConnectionError):  # Tests kill their clients.
+            with suppress(ConnectionError):  # tests kill their clients
                 super().handle()
         finally:
             self.server.connections.discard(self.connection)

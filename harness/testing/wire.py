@@ -1,7 +1,5 @@
 """A scripted reply as the Messages API would send it: a message, its stream of events, or an error."""
 
-from __future__ import annotations
-
 import copy
 import json
 from collections.abc import Iterator

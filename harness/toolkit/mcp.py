@@ -1,14 +1,16 @@
 """An MCP server's tools as the harness's own. The author chooses their effects, never the server's hints."""
 
+import copy
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from harness import Tool, tool
 from harness.agents.tools import DEFAULT_TIMEOUT_SECONDS, Effect, check_seconds
 from substrate import Invalid
+from substrate.json_schema import BrokenSchema, check_schema, problems
 
 
 def mcp_tools(
@@ -30,7 +32,6 @@ def mcp_tools(
     `only`, `effects` and `approval` use the server's names. A tool is `at_most_once` unless `effects` says otherwise.
     """
     from harness.toolkit.mcp_client import Server
-    from harness.toolkit.schemas import validator
 
     check_seconds("timeout_seconds", timeout_seconds)
     check_seconds("connect_seconds", connect_seconds)
@@ -67,6 +68,27 @@ def mcp_tools(
         if tools.setdefault(made.name, made) is not made:
             raise Invalid(f"Two tools of {server} would both be named {made.name}. Choose one with only=[...].")
     return list(tools.values())
+
+
+def validator(name: str, schema: dict[str, Any]) -> Callable[[Any], dict[str, Any]]:
+    """A function from the model's input to a copy of it, which raises ValueError unless the input fits."""
+    try:
+        check_schema(schema)
+    except BrokenSchema as error:
+        raise Invalid(f"The tool {name} has a broken schema: it {error} Leave it out with only=[...].") from None
+
+    def validate(given: Any) -> dict[str, Any]:
+        if not isinstance(given, dict):
+            raise ValueError("The arguments must be an object.")
+        try:
+            found = problems(schema, given)
+        except BrokenSchema as error:
+            raise ValueError(f"Its schema {error}") from None
+        if found:
+            raise ValueError("; ".join(f"{place}: {cause:.300}" for place, cause, _ in found))
+        return copy.deepcopy(given)
+
+    return validate
 
 
 def _known(option: str, names: Collection[str], offered: Collection[str]) -> Collection[str]:

@@ -92,7 +92,7 @@ def may_retry(state):
 
 
 def told(state):
-    return decide(state, Now(NOW)).told
+    return decide(state, Now(NOW))
 
 
 STOP = just(StopRequested(fields=RunFields(stop="Enough.")))
@@ -224,7 +224,7 @@ def step_after(records, circumstances, contract=None):
             return f"pause {seconds:g}"
         case steps.AwaitOutcome(cut):
             return " ".join(["await", *cut])
-        case steps.Instruct(Instructed(why=why, step=step, attempt=attempt)):
+        case Instructed(why=why, step=step, attempt=attempt):
             return f"instruct {why} {step} {attempt}"
         case Check(what, number):
             return f"check {what} {number or ''}".strip()

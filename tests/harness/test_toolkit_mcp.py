@@ -10,8 +10,8 @@ import pytest
 from harness import ToolError
 from harness.testing import call
 from harness.toolkit import mcp_tools
+from harness.toolkit.mcp import validator
 from harness.toolkit.mcp_client import ServerError
-from harness.toolkit.schemas import validator
 from substrate import Invalid, Unavailable, connect
 from tests.harness.support import scripted
 from tests.support.waiting import LONGER_AND_LONGER
