@@ -1,7 +1,5 @@
 """A session store for the Claude Agent SDK. A batch lands whole with its summary, and a `uuid` lands once."""
 
-from __future__ import annotations
-
 import json
 from contextlib import suppress
 from functools import partial

@@ -3,8 +3,6 @@
 An add or a pop that is asked for again after `Unavailable` happens once.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from consumers.sessions.session_log import APPENDED, POPPED, SessionLog, pack, require_store, segment

@@ -3,14 +3,13 @@
 import asyncio
 import hashlib
 import os
-from collections.abc import Sequence
 
 import click
 
 from consumers.approvals import Links, Pages, Smtp, mailer
-from consumers.kit.consumer import Consumer
 from consumers.kit.listener import listening
 from consumers.kit.secret_files import kept_secret
+from consumers.kit.tasks import together
 from substrate import Store
 from substrate.cli import kit
 
@@ -66,7 +65,8 @@ async def approvals(
     async with listening(Pages(links), listen):
         emailing = f"Emailing {', '.join(recipients)}." if mailers else "Emailing nobody, since there is no --to."
         kit.note(f"Serving approval pages at {url}. {emailing} Stop with Ctrl+C.")
-        await kit.until_stopped(_run_all(mailers))
+        forever = asyncio.Event().wait()  # the pages are served even if there is no mailer
+        await kit.until_stopped(together(forever, *(each.run() for each in mailers)))
     return 0
 
 
@@ -77,13 +77,3 @@ async def _secret(store: Store) -> str:
     secret, path = kept_secret(name, "Set SUBSTRATE_APPROVAL_SECRET.")
     kit.note(f"The signing secret is in {path}")
     return secret
-
-
-async def _run_all(mailers: Sequence[Consumer]) -> None:
-    try:
-        async with asyncio.TaskGroup() as group:
-            for each in mailers:
-                group.create_task(each.run())
-            await asyncio.Event().wait()
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None

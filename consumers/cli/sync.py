@@ -87,9 +87,9 @@ def sync(
             async with AsyncExitStack() as stack:
                 if metrics:
                     from consumers.kit.metrics import serving
-                    from consumers.sync.figures import registry_of
+                    from consumers.sync.figures import Figures
 
-                    url = await stack.enter_async_context(serving(metrics, registry_of(session)))
+                    url = await stack.enter_async_context(serving(metrics, Figures(session)))
                     kit.note(f"Figures are at {url}metrics")
                 kit.note(f"Syncing with {_shown(peer)}. Stop with Ctrl+C.")
                 return await kit.until_stopped(session.run(listen=listen, url=listen_url))

@@ -12,6 +12,7 @@ from collections.abc import Coroutine, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self, TypeVar
 
+from consumers.kit.tasks import cancel
 from substrate import Conflict, EntityDeleted, ExpectationFailed, Invalid, Snapshot, Store, Unavailable
 
 T = TypeVar("T")
@@ -89,8 +90,7 @@ class Claim:
                         raise ClaimLost(f"The claim on {self.entity} expired while the store was away.") from None
             return task.result()
         finally:
-            task.cancel()
-            await asyncio.gather(task, return_exceptions=True)
+            await cancel(task)
 
     async def _write(self, kind: str, fields: Mapping[str, Any]) -> None:
         try:

@@ -6,12 +6,12 @@ after a silence, so a lost signal delays an event and never loses it.
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
-from typing import Any
 
 from consumers.kit.parking import PARKED, Parking
 from consumers.kit.retries import Halt, NotAccepted, TryLater, backoff, logger, patiently, wait_after
+from consumers.kit.tasks import together
 from substrate import CursorAhead, Event, Invalid, Snapshot, Store, SubstrateError, Unavailable
 
 SILENCE_SECONDS = 30.0
@@ -74,9 +74,9 @@ class Consumer:
         try:
             await patiently(self._find_place)
             try:
-                await _together(self._keep_saving(), self._by_webhook(listen, url) if listen else self._by_stream())
+                await together(self._keep_saving(), self._by_webhook(listen, url) if listen else self._by_stream())
             finally:
-                await _in_parting(self._save())
+                await in_parting(self._save())
         finally:
             self._running = False
 
@@ -117,9 +117,9 @@ class Consumer:
             subscription = OwnSubscription(self._store, self._name, inbox, url or own_url, self._types, self._entity)
             try:
                 await patiently(subscription.open)
-                await _together(subscription.watch(), self._take_deliveries(inbox.take))
+                await together(subscription.watch(), self._take_deliveries(inbox.take))
             finally:
-                await _in_parting(subscription.close())
+                await in_parting(subscription.close())
 
     async def _take_deliveries(self, delivered: Callable[[], Awaitable[Event]]) -> None:
         while True:
@@ -218,19 +218,7 @@ async def _unless_silent(arrival: Awaitable[Event | None]) -> Event | None:
     return None
 
 
-async def _together(*jobs: Coroutine[Any, Any, None]) -> None:
-    """Run jobs until one ends. Unlike a task group, this raises the error itself, as a caller expects to catch it."""
-    tasks = [asyncio.create_task(job) for job in jobs]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    done.pop().result()
-
-
-async def _in_parting(step: Awaitable[None]) -> None:
+async def in_parting(step: Awaitable[None]) -> None:
     """Tidy up if the store allows. If not, the next start repeats a few events and removes the subscription."""
     try:
         async with asyncio.timeout(_PARTING_SECONDS):

@@ -3,7 +3,8 @@
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.registry import Collector
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
@@ -13,7 +14,7 @@ from substrate import SubstrateError
 
 @asynccontextmanager
 async def serving(
-    address: str, registry: CollectorRegistry, refresh: Callable[[], Awaitable[None]] | None = None
+    address: str, figures: Collector, refresh: Callable[[], Awaitable[None]] | None = None
 ) -> AsyncIterator[str]:
     """Serve /metrics on `host:port` for the block, calling `refresh` before each scrape. Gives the base URL."""
 
@@ -25,7 +26,7 @@ async def serving(
                 await refresh()
         except SubstrateError as error:
             return PlainTextResponse(f"The store cannot be read: {error.code}", 503)
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(figures), media_type=CONTENT_TYPE_LATEST)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         await (await answer(scope["path"]))(scope, receive, send)

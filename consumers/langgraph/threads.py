@@ -83,16 +83,13 @@ class Thread:
             raise Invalid(f"The checkpoint id {checkpoint_id!r:.80} is over {_ID_BYTES} bytes. Use LangGraph's own id.")
         return f"{CHECKPOINT}/{self._prefix(namespace)}{bytes(255 - byte for byte in data).hex()}z"
 
-    async def checkpoints(
+    def checkpoints(
         self, namespace: str | None = None, before: str | None = None, page: int = 100
     ) -> AsyncIterator[Snapshot]:
         """Newest first."""
         where = {"checkpoint_id": {"$lt": before} if before else {"$ne": None}}
         order = "-checkpoint_id" if namespace is None else None
-        async for each in every(
-            self.store.list, CHECKPOINT, limit=page, prefix=self._prefix(namespace), where=where, order=order
-        ):
-            yield each
+        return every(self.store.list, CHECKPOINT, limit=page, prefix=self._prefix(namespace), where=where, order=order)
 
     async def latest(self, namespace: str) -> str | None:
         where = {"checkpoint_id": {"$ne": None}}
@@ -100,13 +97,10 @@ class Thread:
         return page.items[0].entity if page.items else None
 
     async def read(self, checkpoint: str) -> Saved:
-        saved, after = Saved(), 0
+        saved = Saved()
         with suppress(NotFound):
-            while after is not None:
-                page = await self.store.history(checkpoint, after=after, limit=1000)
-                for observation in page.items:
-                    saved.add(observation)
-                after = page.next
+            async for observation in every(self.store.history, checkpoint, limit=1000):
+                saved.add(observation)
         return saved
 
     async def save(self, fields: dict[str, Any], body: dict[str, Any]) -> None:

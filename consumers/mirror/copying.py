@@ -6,6 +6,7 @@ from typing import Protocol
 
 from consumers.kit.consumer import Consumer
 from consumers.kit.retries import patiently
+from consumers.kit.tasks import together
 from substrate import Event, NotFound, Snapshot, Store
 
 _LOOK_SECONDS = 0.1
@@ -39,14 +40,12 @@ def copier(store: Store, target: Target, types: Collection[str]) -> Callable[[Ev
 async def catch_up(store: Store, consumer: Consumer, name: str) -> None:
     """Run a consumer until its cursor has passed what is in the log now."""
     end = (await patiently(store.info)).position
-    running = asyncio.create_task(consumer.run())
-    try:
-        while not (await asyncio.wait([running], timeout=_LOOK_SECONDS))[0]:
+
+    async def passed() -> None:
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
             position = await patiently(lambda: store.cursor(name))
             if position is not None and position >= end:
-                break
-    finally:
-        running.cancel()
-        await asyncio.wait([running])
-    if not running.cancelled():
-        running.result()
+                return
+
+    await together(consumer.run(), passed())

@@ -3,8 +3,6 @@
 Each change is one observation, so it is atomic and signalled. Clearing starts a new generation and destroys nothing.
 """
 
-from __future__ import annotations
-
 import asyncio
 import hashlib
 import json

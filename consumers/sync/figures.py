@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -16,7 +15,7 @@ _FIGURES = [
 ]
 
 
-class _Figures(Collector):
+class Figures(Collector):
     def __init__(self, sync: Sync) -> None:
         self._sync = sync
 
@@ -27,9 +26,3 @@ class _Figures(Collector):
                 if (value := getattr(tally, member)) is not None:
                     family.add_metric([way], value)
             yield family
-
-
-def registry_of(sync: Sync) -> CollectorRegistry:
-    registry = CollectorRegistry()
-    registry.register(_Figures(sync))
-    return registry

@@ -4,13 +4,14 @@ Signals only wake it. What it carries is always paged from its cursor, so a lost
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
-from consumers.kit.consumer import SILENCE_SECONDS, _in_parting, _together
+from consumers.kit.consumer import SILENCE_SECONDS, in_parting
 from consumers.kit.retries import backoff, logger
+from consumers.kit.tasks import Job, together
 from consumers.sync.flow import End, Flow, Held, Replaced, Tally, Way, cursor_name
 from consumers.sync.status import Standing, mark_name, read_mark, standings
 from substrate import Conflict, Invalid, RateLimited, Store, SubstrateError, Unavailable
@@ -18,7 +19,7 @@ from substrate import Conflict, Invalid, RateLimited, Store, SubstrateError, Una
 if TYPE_CHECKING:
     from consumers.kit.listener import Inbox
 
-Work = Callable[[list[Flow]], Coroutine[Any, Any, None]]
+Work = Callable[[list[Flow]], Job]
 
 SAVE_SECONDS = 0.5  # the least time between two saves of a place
 _FIRST_WAIT_SECONDS = 0.2
@@ -124,7 +125,7 @@ class Sync:
         try:
             for flow in flows:
                 await flow.open()
-            await _together(*map(self._keep_saving, flows), work(flows))
+            await together(*map(self._keep_saving, flows), work(flows))
         except (Unavailable, RateLimited):
             raise
         except SubstrateError:
@@ -134,7 +135,7 @@ class Sync:
             raise
         finally:
             for flow in flows:
-                await _in_parting(self._save(flow))
+                await in_parting(self._save(flow))
 
     async def _catch_up(self, flows: list[Flow]) -> None:
         for flow in flows:
@@ -144,7 +145,7 @@ class Sync:
             await self._save(flow)
 
     async def _keep_up(self, flows: list[Flow], webhook: "tuple[Inbox, str] | None") -> None:
-        jobs: list[Coroutine[Any, Any, None]] = []
+        jobs: list[Job] = []
         for flow in flows:
             woken = asyncio.Event()
             hooked = webhook if flow.way == "pull" else None
@@ -152,7 +153,7 @@ class Sync:
                 self._by_webhook(flow, woken, *hooked) if hooked else self._by_stream(flow, woken),
                 self._carry_when(flow, woken),
             ]
-        await _together(*jobs)
+        await together(*jobs)
 
     async def _carry_when(self, flow: Flow, woken: asyncio.Event) -> None:
         await flow.catch_up()
@@ -183,14 +184,14 @@ class Sync:
         try:
             await subscription.open()
             try:
-                await _together(subscription.watch(), wake())
-            except Unavailable:  # `watch` waits out outages, so this is its verdict on the address
+                await together(subscription.watch(), wake())
+            except Unavailable:  # `watch` waits out outages, so it raises this only if no webhook arrives
                 raise Invalid(
                     f"The peer's webhooks do not reach {url}. Give an address that it can reach, or do not listen: "
                     "a stream needs only outgoing connections."
                 ) from None
         finally:
-            await _in_parting(subscription.close())
+            await in_parting(subscription.close())
 
     async def _keep_saving(self, flow: Flow) -> None:
         while True:
@@ -207,7 +208,7 @@ class Sync:
             await self._store.save_cursor(self._mark(flow.way, there), position)
             await flow.save()
         except asyncio.CancelledError:
-            flow.succeeded.set()  # so that it is saved in parting
+            flow.succeeded.set()  # so that the last save before stopping is not skipped
             raise
 
     def _mark(self, way: Way, there: End) -> str:

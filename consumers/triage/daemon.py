@@ -14,8 +14,8 @@ from pathlib import Path
 
 from consumers.kit.claims import Claim, ClaimLost
 from consumers.kit.consumer import Consumer
-from consumers.kit.paging import listed
 from consumers.kit.retries import patiently
+from consumers.kit.tasks import Slots
 from consumers.triage import wording
 from consumers.triage.case import RECORD, UNFINISHED, Case, Workshop
 from consumers.triage.pull_requests import PullRequests
@@ -24,6 +24,7 @@ from harness import Agent, LeaseLost, Model, Runs
 from harness.contracts import Contract
 from harness.queries import lease_length
 from substrate import EntityDeleted, Event, ExpectationFailed, Invalid, NotFound, Store, SubstrateError
+from substrate.paging import every
 
 _DRAIN_SECONDS = 25
 
@@ -55,38 +56,26 @@ class Triage:
         self._repo, self._base, self._remote = Path(repo).expanduser().resolve(), base, remote
         self._worktrees = Path(worktrees or _state_folder() / "worktrees").expanduser().resolve()
         self._pr_command, self._pr_lookup = pr_command, pr_lookup
-        self._concurrency, self._seconds = concurrency, lease_length(lease_seconds)
-        self._ready: dict[str, None] = {}  # records to look at, in order of arrival
-        self._busy: dict[str, asyncio.Task[None]] = {}
+        self._seconds = lease_length(lease_seconds)
+        self._slots = Slots(concurrency, self._attend)
         self._cases: set[Case] = set()
-        self._stopping = False
 
     async def run(
         self, stop: asyncio.Event | None = None, *, listen: str | None = None, url: str | None = None
     ) -> None:
         """Work until `stop` is set, then let the steps under way finish. A mistake in the options is raised at once."""
-        self._shop, self._stopping = await self._set_up(), False
+        self._shop = await self._set_up()
         # A consumer replaces the subscription of its name, so each listener needs a name of its own.
         place = hashlib.sha256(f"{socket.gethostname()} {listen} {url}".encode()).hexdigest()[:8]
         name = f"triage-{place}" if listen else "triage"
         consumer = Consumer(self._store, name, self._notice, types=["bug", RECORD, "run"])
         log.info("Triage ready for %s, from the branch %s", self._repo, self._shop.repository.base)
         jobs = (consumer.run(listen=listen, url=url), self._sweep(), (stop or asyncio.Event()).wait())
-        tasks = [asyncio.create_task(job) for job in jobs]
-        try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            self._stopping = True
-            for case in self._cases:
-                case.runs.drain()
-            if self._busy:
-                await asyncio.wait(self._busy.values(), timeout=_DRAIN_SECONDS)
-            done.pop().result()
-        finally:
-            self._stopping = True
-            everything = [*tasks, *self._busy.values()]
-            for task in everything:
-                task.cancel()
-            await asyncio.gather(*everything, return_exceptions=True)
+        await self._slots.serve(*jobs, drain=self._drain, drain_seconds=_DRAIN_SECONDS)
+
+    def _drain(self) -> None:
+        for case in self._cases:
+            case.runs.drain()
 
     async def _set_up(self) -> Workshop:
         agents, wanted = self._runs.agents, self._contract.agent
@@ -112,10 +101,9 @@ class Triage:
             await self._file(event)
         elif event.entity_type == RECORD:
             if event.fields.get("status") == "queued" or event.fields.get("retry") or event.fields.get("pull_request"):
-                self._look_at(event.entity)
+                self._slots.add(event.entity)
         elif event.entity_id.startswith(wording.RUN_PREFIX) and "status" in event.changed:
-            async for record in listed(self._store, RECORD, {"run": event.entity_id}):
-                self._look_at(record.entity)
+            await self._look_at_all({"run": event.entity_id})
 
     async def _file(self, event: Event) -> None:
         with contextlib.suppress(NotFound, ExpectationFailed, EntityDeleted):
@@ -123,29 +111,18 @@ class Triage:
             if bug.fields.get("status") != "closed":
                 record, fields = f"{RECORD}/{event.entity_id}", {"status": "queued", "bug_version": bug.version}
                 await self._store.observe(record, fields, kind="filed", expect={"version": 0}, caused_by=event.id)
-                self._look_at(record)
+                self._slots.add(record)
 
     async def _sweep(self) -> None:
-        """Nothing signals that a claim has expired, or that health is back."""
-
-        async def look_at_all() -> None:
-            async for record in listed(self._store, RECORD, {"status": {"$in": UNFINISHED}}):
-                self._look_at(record.entity)
-
+        """Look at the unfinished records regularly, since no signal says that a claim expired or health is back."""
         while True:
-            await patiently(look_at_all)
+            await patiently(lambda: self._look_at_all({"status": {"$in": UNFINISHED}}))
             await asyncio.sleep(self._seconds)
 
-    def _look_at(self, record: str) -> None:
-        self._ready[record] = None
-        self._fill_slots()
-
-    def _fill_slots(self) -> None:
-        while not self._stopping and len(self._busy) < self._concurrency:
-            if (record := next((each for each in self._ready if each not in self._busy), None)) is None:
-                return
-            del self._ready[record]
-            self._busy[record] = asyncio.create_task(self._attend(record))
+    async def _look_at_all(self, where: dict[str, object]) -> None:
+        # In this order, a record that changes meanwhile moves to the end, so none is skipped.
+        async for record in every(self._store.list, RECORD, where=where, order="$updated"):
+            self._slots.add(record.entity)
 
     async def _attend(self, entity: str) -> None:
         try:
@@ -154,9 +131,6 @@ class Triage:
             log.warning("%s", error)
         except Exception as error:
             log.error("%s will be tried again: %s", entity, error, exc_info=not isinstance(error, SubstrateError))
-        finally:
-            del self._busy[entity]
-            self._fill_slots()
 
     async def _carry_on(self, entity: str) -> None:
         try:
@@ -169,7 +143,7 @@ class Triage:
         case = Case(self._shop, record, wording.report_of(bug))
         self._cases.add(case)
         try:
-            if not self._stopping:
+            if not self._slots.stopping:
                 await case.attend()
         finally:
             self._cases.remove(case)

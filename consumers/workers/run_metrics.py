@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from prometheus_client import CollectorRegistry, Gauge
 
 from substrate import Store
-from substrate.cli.kit import paged
+from substrate.paging import paged
 
 _UNFINISHED = ("queued", "running", "waiting", "needs_review")
 

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from consumers.kit.retries import backoff
+from consumers.kit.tasks import Slots
 from consumers.workers.cascade import Cascade
 from consumers.workers.unscored import Recovery
 from consumers.workers.wakeups import Wakeups
@@ -26,7 +27,7 @@ _WORTH_A_LOOK = frozenset({"status", "stop", "waiting_on", "wake_at"})
 
 log = logging.getLogger(__name__)
 
-# Draining is for good: a second worker on these would never take a run.
+# A `Runs` object stays drained, so a second worker on one of these would never take a run.
 _drained: weakref.WeakSet[Runs] = weakref.WeakSet()
 
 
@@ -37,17 +38,15 @@ class Worker:
         if concurrency < 1 or not drain_seconds >= 0:
             raise Invalid("A worker needs a concurrency of 1 or more, and drain_seconds of 0 or more.")
         self._runs, self._concurrency, self._drain_seconds = runs, concurrency, drain_seconds
-        self._ready: dict[str, None] = {}  # runs to look at, in order of arrival
+        self._slots = Slots(concurrency, self._attend)
         self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._busy: dict[str, asyncio.Task[None]] = {}
         self._retries: dict[str, Iterator[float]] = {}
         self._misfits: set[str] = set()
         self._wakeups, self._cascade, self._recovery = Wakeups(runs.store), Cascade(runs), Recovery(runs)
-        self._stopping = False
 
     async def run(self, stop: asyncio.Event | None = None) -> None:
         """Work until `stop` is set, then drain. Fails at once if the agents or the model's key are missing."""
-        if self._stopping or self._runs in _drained:
+        if self._slots.stopping or self._runs in _drained:
             raise Invalid("A worker has already stopped on this Runs object. Make a new Runs and a new Worker.")
         agents = ", ".join(self._runs.agents)
         contracts = ", ".join(each.name for each in self._runs.contracts)
@@ -55,27 +54,19 @@ class Worker:
         log.info("Worker ready for %s, %d at a time", agents, self._concurrency)
         if contracts:
             log.info("Contracts: %s", contracts)
-        watching = asyncio.create_task(self._watch())
-        stopped = asyncio.create_task((stop or asyncio.Event()).wait())
+        stopped = (stop or asyncio.Event()).wait()
         try:
-            await asyncio.wait([watching, stopped], return_when=asyncio.FIRST_COMPLETED)
-            self._stopping = True
-            self._runs.drain()
-            _drained.add(self._runs)
-            if self._busy:
-                log.info("Draining: up to %g s for the steps under way", self._drain_seconds)
-                await asyncio.wait(self._busy.values(), timeout=self._drain_seconds)
-            if watching.done():
-                watching.result()
+            await self._slots.serve(self._watch(), stopped, drain=self._drain, drain_seconds=self._drain_seconds)
         finally:
-            self._stopping = True
-            tasks = [watching, stopped, *self._busy.values()]
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
             await self._cascade.close()
             for timer in self._timers.values():
                 timer.cancel()
+
+    def _drain(self) -> None:
+        self._runs.drain()
+        _drained.add(self._runs)
+        if self._slots.busy:
+            log.info("Draining: up to %g s for the steps under way", self._drain_seconds)
 
     async def _watch(self) -> None:
         store = self._runs.store
@@ -120,20 +111,11 @@ class Worker:
 
     def _look_at(self, id: str) -> None:
         self._cancel_timer(id)
-        self._ready[id] = None
-        self._fill_slots()
+        self._slots.add(id)
 
     def _cancel_timer(self, id: str) -> None:
         if timer := self._timers.pop(id, None):
             timer.cancel()
-
-    def _fill_slots(self) -> None:
-        while not self._stopping and len(self._busy) < self._concurrency:
-            id = next((id for id in self._ready if id not in self._busy), None)
-            if id is None:
-                return
-            del self._ready[id]
-            self._busy[id] = asyncio.create_task(self._attend(id))
 
     async def _attend(self, id: str) -> None:
         waits = self._retries.pop(id, None)
@@ -148,9 +130,6 @@ class Worker:
             log.error("Run %s was interrupted: %s", id, error, exc_info=not away and waits is None)
             self._retries[id] = waits = waits or backoff(RETRY_SECONDS, _MOST_RETRY_SECONDS)
             self._look_in(id, RETRY_SECONDS if away else next(waits))
-        finally:
-            del self._busy[id]
-            self._fill_slots()
 
     async def _execute_if_due(self, id: str) -> None:
         try:
@@ -168,8 +147,8 @@ class Worker:
         if run.available_at and (seconds := _seconds_until(run.available_at)) > 0:
             self._look_in(id, seconds)
         try:
-            halted = None if self._stopping else await self._runs.pick_up(run)
-            if not self._stopping and (wait := await self._recovery.attend(halted or run)) is not None:
+            halted = None if self._slots.stopping else await self._runs.pick_up(run)
+            if not self._slots.stopping and (wait := await self._recovery.attend(halted or run)) is not None:
                 self._look_in(id, wait)
         except AgentMismatch as error:
             self._leave(run, error)
