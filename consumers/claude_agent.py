@@ -1,4 +1,4 @@
-"""A session store for the Claude Agent SDK. A batch lands whole with its summary, and a `uuid` lands once."""
+"""A session store for the Claude Agent SDK. A batch is saved whole with its summary, and each `uuid` only once."""
 
 import json
 from contextlib import suppress

@@ -38,19 +38,19 @@ class Embedder:
     async def run(self, *, once: bool = False, rebuild: bool = False) -> None:
         """Go on until cancelled, or with `once` until what was in the log at the start is covered."""
         # A scope or a model that does not work must fail before any cursor is touched.
-        await patiently(partial(self._store.events, types=self._types, limit=1))
+        await patiently(self._store.events, types=self._types, limit=1)
         await asyncio.to_thread(semantic.embed, self._model, [])
-        position = await patiently(partial(self._find_place, rebuild))
+        position = await patiently(self._find_place, rebuild)
         end = (await patiently(self._store.info)).position
         read = partial(self._store.events, types=self._types, limit=_PAGE, wait=0 if once else _WAIT_SECONDS)
         while True:
-            page = await patiently(partial(read, after=position))
+            page = await patiently(read, after=position)
             stale = list(dict.fromkeys(event.entity for event in page.items if self._is_news(event)))
             for start in range(0, len(stale), _BATCH):
-                await patiently(partial(self._embed, stale[start : start + _BATCH]))
+                await patiently(self._embed, stale[start : start + _BATCH])
             if page.next != position:
                 position = page.next
-                await patiently(partial(self._store.save_cursor, self.name, position))
+                await patiently(self._store.save_cursor, self.name, position)
             if once and (position >= end or not page.items):
                 return
 

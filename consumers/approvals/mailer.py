@@ -9,7 +9,6 @@ import re
 from email.message import EmailMessage
 from email.policy import SMTP
 from email.utils import formatdate
-from functools import partial
 
 from consumers.approvals.links import Link, Links
 from consumers.approvals.smtp import Smtp
@@ -31,7 +30,7 @@ def mailer(links: Links, smtp: Smtp, *, sender: str, to: str) -> Consumer:
 
     async def deliver(link: Link) -> None:
         await asyncio.to_thread(smtp.send, compose(link, sender), sender, to)
-        await patiently(partial(store.observe, link.entity, {"sent": True}, kind="sent"))
+        await patiently(store.observe, link.entity, {"sent": True}, kind="sent")
         logger.info("Emailed %s about %s.", to, link.step.entity)
 
     async def handle(event: Event) -> None:

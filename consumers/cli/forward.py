@@ -77,16 +77,12 @@ async def forward(
         consumer = Consumer(store, name, send, types=types, entity=entity, after=after, attempts=attempts)
         try:
             if retry_parked:
-                return await _retry_parked(consumer)
+                sent = await consumer.retry_parked()
+                left = sum([1 async for _ in consumer.parked()])
+                kit.say(f"{sent:,} sent, {left:,} still parked.")
+                return 1 if left else 0
             kit.note(f"Forwarding as {name}. Stop with Ctrl+C.")
             await kit.until_stopped(consumer.run())
             return 0
         except Halt as halt:
             raise click.ClickException(str(halt)) from None
-
-
-async def _retry_parked(consumer: Consumer) -> int:
-    sent = await consumer.retry_parked()
-    left = sum([1 async for _ in consumer.parked()])
-    kit.say(f"{sent:,} sent, {left:,} still parked.")
-    return 1 if left else 0

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from functools import partial
 
 from consumers.kit.retries import patiently
@@ -34,29 +35,27 @@ class Parking:
         }
         write = {"entity": name, "kind": "parked", "fields": fields, "caused_by": event.id}
         try:
-            await patiently(partial(self._store.write, write))
+            await patiently(self._store.write, write)
         except EntityDeleted:
-            await patiently(partial(self._store.write_all, [{"entity": name, "op": "restore"}, write]))
+            await patiently(self._store.write_all, [{"entity": name, "op": "restore"}, write])
         return name
 
     async def release(self, event: Event) -> None:
         write = {"entity": self._name(event), "kind": "handled", "fields": {"status": "handled"}, "caused_by": event.id}
-        try:
-            await patiently(partial(self._store.write, write))
-        except EntityDeleted:
-            return  # someone dismissed it meanwhile
+        with suppress(EntityDeleted):  # someone dismissed it meanwhile
+            await patiently(self._store.write, write)
 
     def records(self) -> AsyncIterator[Snapshot]:
         """Oldest first."""
-        query = partial(self._store.list, PARKED, prefix=self._prefix, where={"status": "parked"}, order="position")
-        return every(lambda **page: patiently(partial(query, **page)))
+        fetch = partial(patiently, self._store.list)
+        return every(fetch, PARKED, prefix=self._prefix, where={"status": "parked"}, order="position")
 
     async def event(self, record: Snapshot) -> Event | None:
         """None unless this log has that event at that position: a record may have been edited, or made elsewhere."""
         position = record.fields.get("position")
         if type(position) is not int or not 0 < position <= (await patiently(self._store.info)).position:
             return None
-        page = await patiently(partial(self._store.events, after=position - 1, limit=1))
+        page = await patiently(self._store.events, after=position - 1, limit=1)
         return next((event for event in page.items if self._name(event) == record.entity), None)
 
     def _name(self, event: Event) -> str:

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterator
-from typing import TypeVar
+from typing import ParamSpec, TypeVar
 
 from substrate import Unavailable
 from substrate.backoff import delays
 
+P = ParamSpec("P")
 Result = TypeVar("Result")
 
 MAX_BACKOFF_SECONDS = 30.0
@@ -44,12 +45,12 @@ def wait_after(error: BaseException, usual_seconds: float) -> float:
     return max(usual_seconds, min(asked or 0, MAX_ASKED_SECONDS))
 
 
-async def patiently(call: Callable[[], Awaitable[Result]]) -> Result:
+async def patiently(call: Callable[P, Awaitable[Result]], /, *args: P.args, **kwargs: P.kwargs) -> Result:
     """Repeat a call for as long as the store is unavailable."""
     waits = backoff(*_OUTAGE_SECONDS)
     while True:
         try:
-            return await call()
+            return await call(*args, **kwargs)
         except Unavailable as error:
             logger.warning("Waiting for the store. %s", error)
             await asyncio.sleep(next(waits))

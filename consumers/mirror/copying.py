@@ -44,7 +44,7 @@ async def catch_up(store: Store, consumer: Consumer, name: str) -> None:
     async def passed() -> None:
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
-            position = await patiently(lambda: store.cursor(name))
+            position = await patiently(store.cursor, name)
             if position is not None and position >= end:
                 return
 

@@ -37,7 +37,7 @@ class Tally:
 
 
 class End(NamedTuple):
-    """A store, as it was when the two met."""
+    """One side of a sync: a store, with the origin and the caller that it reported when the sync connected."""
 
     store: Store
     origin: str

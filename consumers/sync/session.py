@@ -140,7 +140,7 @@ class Sync:
     async def _catch_up(self, flows: list[Flow]) -> None:
         for flow in flows:
             await flow.catch_up(flow.source_end)
-        for flow in flows:  # what has just arrived need not count as waiting to go back
+        for flow in flows:  # a second pass steps over what has just arrived, which would otherwise show as lag
             await flow.catch_up(await flow.source.position())
             await self._save(flow)
 

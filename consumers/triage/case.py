@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Workshop:
-    """What the operator chose. Nothing here comes from the store."""
+    """What the operator chose. Nothing that a reporter writes can change it."""
 
     store: Store
     origin: str
@@ -202,8 +202,8 @@ class Case:
             writes.append({"entity": self.bug, "kind": "triaged", "fields": told})
         try:
             try:
-                await patiently(lambda: store.write_all(writes))
+                await patiently(store.write_all, writes)
             except (Conflict, TooLarge):  # a reporter may have deleted the bug, or filled it
-                await patiently(lambda: store.write(record))
+                await patiently(store.write, record)
         except ExpectationFailed:
             raise ClaimLost(f"Another daemon has taken {self.bug} over.") from None

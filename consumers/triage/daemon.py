@@ -15,6 +15,7 @@ from pathlib import Path
 from consumers.kit.claims import Claim, ClaimLost
 from consumers.kit.consumer import Consumer
 from consumers.kit.retries import patiently
+from consumers.kit.secret_files import state_folder
 from consumers.kit.tasks import Slots
 from consumers.triage import wording
 from consumers.triage.case import RECORD, UNFINISHED, Case, Workshop
@@ -54,7 +55,7 @@ class Triage:
             raise Invalid("Triage needs a concurrency of 1 or more.")
         self._store, self._contract, self._runs = store, contract, Runs(store, agents, model=model)
         self._repo, self._base, self._remote = Path(repo).expanduser().resolve(), base, remote
-        self._worktrees = Path(worktrees or _state_folder() / "worktrees").expanduser().resolve()
+        self._worktrees = Path(worktrees or state_folder() / "worktrees").expanduser().resolve()
         self._pr_command, self._pr_lookup = pr_command, pr_lookup
         self._seconds = lease_length(lease_seconds)
         self._slots = Slots(concurrency, self._attend)
@@ -116,7 +117,7 @@ class Triage:
     async def _sweep(self) -> None:
         """Look at the unfinished records regularly, since no signal says that a claim expired or health is back."""
         while True:
-            await patiently(lambda: self._look_at_all({"status": {"$in": UNFINISHED}}))
+            await patiently(self._look_at_all, {"status": {"$in": UNFINISHED}})
             await asyncio.sleep(self._seconds)
 
     async def _look_at_all(self, where: dict[str, object]) -> None:
@@ -147,7 +148,3 @@ class Triage:
                 await case.attend()
         finally:
             self._cases.remove(case)
-
-
-def _state_folder() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "substrate")

@@ -86,11 +86,12 @@ class Cascade:
 
 async def _persist(job: tuple[Step, str]) -> None:
     step, id = job
-    for seconds in backoff(0.5):
+    waits = backoff(0.5)
+    while True:
         try:
             return await step(id)
         except Unavailable:
-            await asyncio.sleep(seconds)  # the worker reports the outage
+            await asyncio.sleep(next(waits))  # the worker reports the outage
         except NotFound:
             return None
         except Exception as error:

@@ -75,7 +75,8 @@ class Wakeups:
                     return  # the position must not move on under the old scope
                 self._position = event.position
                 notice(event)
-                # A type is dropped only once it costs something, which spares a reconnection for each wait.
+                # A type that is no longer needed is dropped only when one of its events arrives. Dropping it at
+                # once would cost a reconnection for each wait.
                 if event.entity_type not in self._needed and self._wanted() is not None:
                     return
 
