@@ -65,7 +65,7 @@ format: $(INSTALLED) ## Fix what can be fixed of style and formatting
 bounds: | $(UV) ## Test with the lowest versions that pyproject.toml allows, then with the newest Python and versions
 	@test -n "$(NEWEST_PYTHON)" || { echo "No Python after 3.11 was found. Name one: make bounds NEWEST_PYTHON=3.15"; exit 1; }
 	mkdir -p build
-	grep -Eo '"[][a-z0-9-]+>=[0-9.]+"' pyproject.toml | tr -d '"' | sed 's/\[.*\]//; s/>=/==/' > build/lowest.txt
+	grep -Eo '"[][a-z0-9-]+>=[0-9a-z.]+"' pyproject.toml | tr -d '"' | sed 's/\[.*\]//; s/>=/==/' > build/lowest.txt
 	$(call test_in,build/lowest,$(BIN)/python,--constraint build/lowest.txt)
 	$(call test_in,build/newest,$(NEWEST_PYTHON),--upgrade)
 
