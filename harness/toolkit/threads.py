@@ -11,6 +11,9 @@ from pydantic import Field
 
 from harness import Tool, ToolContext, ToolError, Wait, tool
 from harness.agents.tools import check_seconds
+from harness.record.base import parse
+from harness.record.kinds.calls import ToolResult
+from harness.record.kinds.conversation import ModelTurn
 from harness.text import clip, render
 from substrate import Invalid, Observation, Unavailable
 
@@ -127,9 +130,10 @@ async def _is_unfinished(ctx: ToolContext, name: str) -> bool:
     while end:
         after = max(end - 10, 0)  # small pages from the end: the turn is near, and earlier entries may be large
         for entry in reversed((await ctx.store.history(run, after=after, limit=end - after)).items):
-            if entry.kind == "tool_result":
-                finished.add(entry.body["call"])
-            elif entry.kind == "model_turn":
-                return any(block.get("name") == name and block["id"] not in finished for block in entry.body["content"])
+            match parse(entry):
+                case ToolResult(call=call):
+                    finished.add(call)
+                case ModelTurn(tool_uses=calls):
+                    return any(each["name"] == name and each["id"] not in finished for each in calls)
         end = after
     return False
