@@ -38,10 +38,11 @@ async def writer(store, name, seed):
             ledger.note("acknowledged", mark=write["kind"], **receipt.model_dump())
             position = max(position, receipt.position)
 
-    # After a kill it goes back a few requests, so some that were saved are always sent again.
+    # After a kill it sends several saved requests again. A store that forgot their keys would refuse some of them
+    # for another reason, but would save at least one twice.
     earlier = {line["label"]: line["writes"] for line in Ledgers(".").lines(name, "sent")}
     saved = [line["mark"].rpartition("-")[0] for line in Ledgers(".").lines(name, "acknowledged")]
-    for label in dict.fromkeys([*saved[-1:], *list(earlier)[-3:]]):
+    for label in dict.fromkeys([*saved[-12:], *list(earlier)[-3:]]):
         await send(label, earlier[label])
     claimed, mixed = None, 0
     for number in count(len(earlier)):
