@@ -19,7 +19,10 @@ async def test_either_client_gets_from_the_other_server_what_the_release_gets_fr
     expected, old_client, old_server = await asyncio.gather(
         ask(released, released, "both"), ask(released, processes, "client"), ask(processes, released, "server")
     )
-    assert {name for name, _ in expected} >= {operation.name for operation in OPERATIONS}
+    # An operation that was added since cannot be asked of the release.
+    interface = (released.code / "substrate/store.py").read_text()
+    shared = {operation.name for operation in OPERATIONS if f"async def {operation.name}(" in interface}
+    assert {name for name, _ in expected} >= shared > {"write_all"}
     assert old_client == expected
     assert old_server == expected
 
