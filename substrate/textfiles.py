@@ -9,7 +9,7 @@ from substrate.errors import Invalid, TooLarge, Unreadable
 
 _UNICODE = ["ascii", "utf_8", "utf_16", "utf_32"]
 _WIDE = ["utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
-_MOST_CHAOS = 0.2  # This is the library's own limit for how garbled a reading may look.
+_MOST_CHAOS = 0.6  # Columns of symbols such as £ and ° look garbled up to about 0.5, and Cyrillic misread from 0.75.
 WINDOWS = "cp1252"
 
 

@@ -74,6 +74,11 @@ def test_odd_looking_utf_8_is_never_taken_for_windows_text(text):
     assert text.encode().decode(textfiles.encoding_of(text.encode(), windows=True)) == text
 
 
+@pytest.mark.parametrize("row", ["1,£1.99", "1;1°C;±0,5", "1;\N{EN DASH};\N{EN DASH}", "1,1½ x 1¾"])
+def test_a_windows_sheet_full_of_signs_is_read(row):
+    assert textfiles.encoding_of(("id,a\n" + f"{row}\n" * 60).encode("cp1252"), windows=True) == "cp1252"
+
+
 @pytest.mark.parametrize("text", ["café", "Zoë\n", "She said “hi” and paid 5 €."])
 def test_windows_text_is_read_only_where_it_is_allowed(text):
     assert textfiles.encoding_of(text.encode("cp1252"), windows=True) == "cp1252"
