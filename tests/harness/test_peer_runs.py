@@ -106,7 +106,8 @@ async def test_a_synced_run_is_read_and_otherwise_left_alone(local, peer, tmp_pa
     async with working(runs):
         await reaches(runs, "succeeded", "mine")
     assert (await runs.get("r")).version == 1
-    assert [each for each in caplog.records if each.levelno >= logging.WARNING] == []
+    # asyncio may report here that an earlier test's SDK client was collected after its loop had closed.
+    assert [each for each in caplog.records if each.levelno >= logging.WARNING and each.name != "asyncio"] == []
 
 
 async def test_a_peers_fork_of_a_run_is_not_executed_here(local, peer):
