@@ -122,6 +122,8 @@ class SyncStore:
     erase = _blocking(Store.erase)
     get = _blocking(Store.get)
     list = _blocking(Store.list)
+    count = _blocking(Store.count)
+    describe = _blocking(Store.describe)
     history = _blocking(Store.history)
     contents = _blocking(Store.contents)
     links = _blocking(Store.links)
@@ -148,8 +150,12 @@ class SyncStore:
     stream_token = _blocking(Store.stream_token)
     replicas = _blocking(Store.replicas)
     accept = _blocking(Store.accept)
+    create_index = _blocking(Store.create_index)
+    indexes = _blocking(Store.indexes)
+    drop_index = _blocking(Store.drop_index)
     verify = _blocking(Store.verify)
     rebuild = _blocking(Store.rebuild)
+    scrub = _blocking(Store.scrub)
 
 
 class Bridge:

@@ -9,16 +9,16 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 from substrate import operations as ops
-from substrate import registry
+from substrate import registry, searching
 from substrate.appending import assemble
-from substrate.errors import Invalid, NotOpen
+from substrate.errors import Forbidden, Invalid, NotOpen
 from substrate.feed import Feed
 from substrate.model import arguments as args
-from substrate.model import names, times, words
+from substrate.model import names, times
 from substrate.model.embeddings import NewEmbeddings
 from substrate.model.events import EventPage
 from substrate.model.inputs import SavedHead
-from substrate.model.limits import DEFAULT_PAGE, StoreLimits
+from substrate.model.limits import DEFAULT_PAGE, Quotas, StoreLimits
 from substrate.model.paging import Sees
 from substrate.model.principals import (
     OPERATOR,
@@ -31,14 +31,19 @@ from substrate.model.principals import (
 )
 from substrate.model.records import (
     Content,
+    Count,
     Cursor,
+    Index,
     Info,
     Link,
     Observation,
     Page,
     Rebuild,
     Receipt,
+    Scrub,
+    SearchPage,
     Snapshot,
+    TypeSummary,
     Verification,
     Writer,
 )
@@ -50,9 +55,9 @@ from substrate.storage.addresses import open_database
 from substrate.storage.clock import now_ms
 from substrate.storage.database import Database, Sql
 from substrate.storage.engine import Engine
-from substrate.storage.maintenance import verification
-from substrate.storage.reads import embeddings, listing, observations, search, timeline
-from substrate.storage.tables import credentials, cursors, history, links, log, origins, subscriptions
+from substrate.storage.maintenance import indexing, scrubbing, verification
+from substrate.storage.reads import counting, describing, embeddings, listing, observations, timeline
+from substrate.storage.tables import credentials, cursors, field_indexes, history, links, log, origins, subscriptions
 from substrate.store import Store
 
 T = TypeVar("T")
@@ -75,6 +80,7 @@ class LocalStore(Store):
         self._open_database = open_database
         self._writer = writer
         self.limits = limits
+        self.quotas = Quotas()  # a server sets these
         self._opened: tuple[Engine, Feed] | None = None
         self._look: Callable[[Sql], Sees] | None = None
 
@@ -110,9 +116,20 @@ class LocalStore(Store):
         """Whose cursors and subscriptions these are. Whoever can open the database is its operator."""
         return OPERATOR if self._writer.tier == "local" else self._writer.id
 
+    @property
+    def _only_owner(self) -> str | None:
+        """The one owner whose subscriptions the caller may use. None for the operator, who may use anyone's."""
+        return None if self._owner == OPERATOR else self._owner
+
+    def _listed_owner(self, asked: args.OwnerQuery) -> str | None:
+        """None stands for everyone."""
+        if self._only_owner and asked.owner not in (None, self._owner):
+            raise Forbidden(f"{self._owner} may list only its own. Leave owner out, or ask the operator.")
+        return None if asked.owner == "*" else asked.owner or self._owner
+
     def _read(self, work: Callable[[Sql, Sees], T], *, by_key: bool = False) -> Awaitable[T]:
         read = self.engine.peek if by_key else self.engine.read
-        return read(lambda sql: work(sql, self._look(sql) if self._look else None))
+        return read(lambda sql: work(sql, self._look(sql) if self._look else None), caller=self._owner)
 
     def _write(self, work: Callable[[Sql, Sees], T]) -> Awaitable[T]:
         return self.engine.write(lambda sql: work(sql, self._look(sql) if self._look else None))
@@ -138,8 +155,8 @@ class LocalStore(Store):
     def _perform(self, operation: Operation[Arguments, Result], arguments: Arguments) -> Awaitable[Result]:
         return IMPLEMENTATIONS[operation](self, arguments)
 
-    async def contents(self, entity: str, *, after: int = 0, limit: int = DEFAULT_PAGE) -> Page[Content]:
-        return await self._past(args.HistoryQuery(entity, after, limit), observations.contents)
+    async def contents(self, entity: str, *, after: int | None = 0, limit: int = DEFAULT_PAGE) -> Page[Content]:
+        return await self._past(args.HistoryQuery(entity, 0 if after is None else after, limit), observations.contents)
 
     # Writing
 
@@ -162,6 +179,14 @@ class LocalStore(Store):
         query = asked.query.continued(asked.after)
         return await self._read(lambda sql, sees: listing.page(sql, query, asked.limit, sees))
 
+    @_implements(ops.COUNT)
+    async def _count(self, asked: args.CountQuery) -> Page[Count]:
+        return await self._read(lambda sql, sees: counting.page(sql, asked, sees))
+
+    @_implements(ops.DESCRIBE)
+    async def _describe(self, asked: args.TypesQuery) -> Page[TypeSummary]:
+        return await self._read(lambda sql, sees: describing.page(sql, asked, sees))
+
     @_implements(ops.HISTORY)
     async def _history(self, asked: args.HistoryQuery) -> Page[Observation]:
         return await self._past(asked, observations.whole)
@@ -182,18 +207,8 @@ class LocalStore(Store):
         return await self._read(lambda sql, sees: timeline.page(sql, span, asked.after, asked.limit, sees))
 
     @_implements(ops.SEARCH)
-    async def _search(self, asked: args.SearchQuery) -> Page[Snapshot]:
-        wanted = words.query_words(asked.q)
-        if asked.semantic and wanted:
-            from substrate.semantic import embed, similarities  # needs the `semantic` extra
-
-            [vector] = await asyncio.to_thread(embed, await self.engine.read(embeddings.model), [asked.q])
-            score = partial(similarities, vector)
-            return await self._read(
-                lambda sql, sees: embeddings.page(sql, score, len(vector), asked.type, asked.after, asked.limit, sees)
-            )
-        await search.catch_up(self.engine)
-        return await self._read(lambda sql, sees: search.page(sql, wanted, asked.type, asked.after, asked.limit, sees))
+    async def _search(self, asked: args.SearchQuery) -> SearchPage:
+        return await searching.search(self.engine, self._read, asked)
 
     @_implements(ops.SAVE_EMBEDDINGS)
     async def _save_embeddings(self, new: NewEmbeddings) -> None:
@@ -218,29 +233,32 @@ class LocalStore(Store):
 
     @_implements(ops.SAVE_CURSOR)
     async def _save_cursor(self, new: args.NewPosition) -> None:
-        await self._write(lambda sql, _: cursors.save(sql, self._owner, new.name, new.position, now_ms()))
+        await self._write(lambda sql, _: cursors.save(sql, self._owner, new.name, new.position, now_ms(), self.quotas))
 
     @_implements(ops.DELETE_CURSOR)
     async def _delete_cursor(self, asked: args.CursorName) -> None:
         await self._write(lambda sql, _: cursors.remove(sql, self._owner, asked.name))
 
     @_implements(ops.CURSORS)
-    async def _cursors(self, asked: args.PageQuery) -> Page[Cursor]:
-        after = _after(asked) or ""
-        return await self._read(lambda sql, _: cursors.page(sql, self._owner, after, asked.limit))
+    async def _cursors(self, asked: args.OwnerQuery) -> Page[Cursor]:
+        owner = self._listed_owner(asked)
+        return await self._read(lambda sql, _: cursors.page(sql, owner, asked.after, asked.limit))
 
     @_implements(ops.SUBSCRIBE)
     async def _subscribe(self, new: NewSubscription) -> Subscription:
-        return await self._write(lambda sql, sees: subscriptions.create(sql, self._owner, new, now_ms(), sees))
+        id, secret = await self._write(
+            lambda sql, _: subscriptions.create(sql, self._owner, new, now_ms(), self.quotas)
+        )
+        return (await self.subscription(id)).model_copy(update={"secret": secret})
 
     @_implements(ops.SUBSCRIPTION)
     async def _subscription(self, asked: args.SubscriptionId) -> Subscription:
-        return await self._read(lambda sql, sees: subscriptions.get(sql, self._owner, asked.id, sees))
+        return await self._read(lambda sql, sees: subscriptions.get(sql, self._only_owner, asked.id, sees))
 
     @_implements(ops.SUBSCRIPTIONS)
-    async def _subscriptions(self, asked: args.PageQuery) -> Page[Subscription]:
-        after = _after(asked)
-        return await self._read(lambda sql, sees: subscriptions.page(sql, self._owner, after, asked.limit, sees))
+    async def _subscriptions(self, asked: args.OwnerQuery) -> Page[Subscription]:
+        owner = self._listed_owner(asked)
+        return await self._read(lambda sql, sees: subscriptions.page(sql, owner, asked.after, asked.limit, sees))
 
     @_implements(ops.UNSUBSCRIBE)
     async def _unsubscribe(self, asked: args.SubscriptionId) -> None:
@@ -248,12 +266,13 @@ class LocalStore(Store):
 
     @_implements(ops.DELIVERIES)
     async def _deliveries(self, asked: args.DeliveriesQuery) -> Page[Delivery]:
-        after = _after(asked)
-        return await self._read(lambda sql, _: subscriptions.deliveries(sql, self._owner, asked.id, after, asked.limit))
+        owner = self._only_owner
+        return await self._read(lambda sql, _: subscriptions.deliveries(sql, owner, asked.id, asked.after, asked.limit))
 
     @_implements(ops.SEEK)
     async def _seek(self, asked: args.Seek) -> Subscription:
-        return await self._write(lambda sql, sees: subscriptions.seek(sql, self._owner, asked.id, asked.after, sees))
+        await self._write(lambda sql, _: subscriptions.seek(sql, self._only_owner, asked.id, asked.after))
+        return await self.subscription(asked.id)  # Its lag is counted without the write lock.
 
     # Access
 
@@ -297,7 +316,21 @@ class LocalStore(Store):
     async def _accept(self, offered: Offered) -> Accepted:
         return await replication.accept(self.engine, self._writer, offered.items)
 
-    # Checking
+    # Indexes
+
+    @_implements(ops.CREATE_INDEX)
+    async def _create_index(self, asked: args.IndexName) -> Index:
+        return await indexing.create(self.engine, asked.type, asked.field)
+
+    @_implements(ops.INDEXES)
+    async def _indexes(self, asked: args.PageQuery) -> Page[Index]:
+        return await self._read(lambda sql, _: field_indexes.page(sql, asked.after, asked.limit))
+
+    @_implements(ops.DROP_INDEX)
+    async def _drop_index(self, asked: args.IndexName) -> None:
+        await indexing.drop(self.engine, asked.type, asked.field)
+
+    # Upkeep
 
     @_implements(ops.VERIFY)
     async def _verify(self, saved: SavedHead) -> Verification:
@@ -307,7 +340,6 @@ class LocalStore(Store):
     async def _rebuild(self, _: args.NoArguments) -> Rebuild:
         return await verification.rebuild(self.engine)
 
-
-def _after(asked: args.PageQuery) -> str | None:
-    """For a list whose cursor is the name of the last item."""
-    return None if asked.after is None else names.label(asked.after, "after")
+    @_implements(ops.SCRUB)
+    async def _scrub(self, _: args.NoArguments) -> Scrub:
+        return await scrubbing.scrub(self.engine)

@@ -10,14 +10,17 @@ from enum import Enum, auto
 from typing import Any, Generic, TypeVar
 
 from substrate.model.arguments import (
+    CountQuery,
     CursorName,
     DeliveriesQuery,
     EventsQuery,
     HistoryQuery,
+    IndexName,
     LinksQuery,
     ListQuery,
     NewPosition,
     NoArguments,
+    OwnerQuery,
     PageQuery,
     PrincipalId,
     ReplicationQuery,
@@ -26,6 +29,7 @@ from substrate.model.arguments import (
     SnapshotQuery,
     SubscriptionId,
     TimelineQuery,
+    TypesQuery,
     Writes,
 )
 from substrate.model.embeddings import NewEmbeddings
@@ -40,7 +44,22 @@ from substrate.model.principals import (
     StreamToken,
     TypePolicy,
 )
-from substrate.model.records import Cursor, Info, Link, Observation, Page, Rebuild, Receipt, Snapshot, Verification
+from substrate.model.records import (
+    Count,
+    Cursor,
+    Index,
+    Info,
+    Link,
+    Observation,
+    Page,
+    Rebuild,
+    Receipt,
+    Scrub,
+    SearchPage,
+    Snapshot,
+    TypeSummary,
+    Verification,
+)
 from substrate.model.replicas import Accepted, Offered, ReplicaPage
 from substrate.model.subscriptions import Delivery, NewSubscription, Subscription
 
@@ -96,19 +115,23 @@ WRITE = Operation("write_all", "POST /v1/observations", Writes, list[Receipt], N
 
 GET = Operation("get", "GET /v1/entities/{entity:rest}", SnapshotQuery, Snapshot, Needs.READ_ENTITY, id="get_entity")
 LIST = Operation("list", "GET /v1/entities", ListQuery, Page[Snapshot], Needs.READ, id="list_entities")
+COUNT = Operation("count", "GET /v1/count", CountQuery, Page[Count], Needs.READ, heavy=True)
+DESCRIBE = Operation(
+    "describe", "GET /v1/types", TypesQuery, Page[TypeSummary], Needs.READ, id="list_types", heavy=True
+)
 HISTORY = Operation(
     "history", "GET /v1/history/{entity:rest}", HistoryQuery, Page[Observation], Needs.READ_ENTITY, id="get_history"
 )
 LINKS = Operation("links", "GET /v1/links/{entity:rest}", LinksQuery, Page[Link], Needs.READ_ENTITY, id="list_links")
 TIMELINE = Operation("timeline", "GET /v1/timeline", TimelineQuery, Page[Observation], Needs.READ, id="get_timeline")
-SEARCH = Operation("search", "GET /v1/search", SearchQuery, Page[Snapshot], Needs.READ, heavy=True)
+SEARCH = Operation("search", "GET /v1/search", SearchQuery, SearchPage, Needs.READ, heavy=True)
 SAVE_EMBEDDINGS = Operation("save_embeddings", "PUT /v1/embeddings", NewEmbeddings, NOTHING, Needs.OPERATOR)
 INFO = Operation("info", "GET /v1/info", NoArguments, Info, Needs.CALLER, id="get_info")
 
 # Signals
 
 EVENTS = Operation("events", "GET /v1/events", EventsQuery, EventPage, Needs.EVENTS, id="list_events")
-CURSORS = Operation("cursors", "GET /v1/cursors", PageQuery, Page[Cursor], Needs.PRINCIPAL, id="list_cursors")
+CURSORS = Operation("cursors", "GET /v1/cursors", OwnerQuery, Page[Cursor], Needs.PRINCIPAL, id="list_cursors")
 CURSOR: Operation[CursorName, int | None] = Operation(
     "cursor", "GET /v1/cursors/{name:rest}", CursorName, int, Needs.PRINCIPAL, id="get_cursor"
 )
@@ -125,7 +148,7 @@ SUBSCRIBE = Operation(
     "List the subscriptions, end it if it is there, and subscribe again.",
 )
 SUBSCRIPTIONS = Operation(
-    "subscriptions", "GET /v1/subscriptions", PageQuery, Page[Subscription], Needs.PRINCIPAL, id="list_subscriptions"
+    "subscriptions", "GET /v1/subscriptions", OwnerQuery, Page[Subscription], Needs.PRINCIPAL, id="list_subscriptions"
 )
 SUBSCRIPTION = Operation(
     "subscription", "GET /v1/subscriptions/{id}", SubscriptionId, Subscription, Needs.PRINCIPAL, id="get_subscription"
@@ -177,10 +200,17 @@ REPLICAS = Operation(
 )
 ACCEPT = Operation("accept", "POST /v1/replication", Offered, Accepted, Needs.SYNC_IN, id="accept_replicas")
 
-# Checking
+# Indexes
+
+CREATE_INDEX = Operation("create_index", "POST /v1/indexes", IndexName, Index, Needs.OPERATOR, heavy=True)
+INDEXES = Operation("indexes", "GET /v1/indexes", PageQuery, Page[Index], Needs.OPERATOR, id="list_indexes")
+DROP_INDEX = Operation("drop_index", "DELETE /v1/indexes", IndexName, NOTHING, Needs.OPERATOR, heavy=True)
+
+# Upkeep
 
 VERIFY = Operation("verify", "POST /v1/verify", SavedHead, Verification, Needs.OPERATOR, body_optional=True, heavy=True)
 REBUILD = Operation("rebuild", "POST /v1/rebuild", NoArguments, Rebuild, Needs.OPERATOR, heavy=True)
+SCRUB = Operation("scrub", "POST /v1/scrub", NoArguments, Scrub, Needs.OPERATOR, heavy=True)
 
 OPERATIONS: list[Operation[Any, Any]] = [row for row in list(globals().values()) if isinstance(row, Operation)]
 """The rows above, in their order."""

@@ -26,15 +26,20 @@ from substrate.model.principals import (
 )
 from substrate.model.records import (
     Content,
+    Count,
     Cursor,
     Head,
+    Index,
     Info,
     Link,
     Observation,
     Page,
     Rebuild,
     Receipt,
+    Scrub,
+    SearchPage,
     Snapshot,
+    TypeSummary,
     Verification,
     page_of,
 )
@@ -89,10 +94,24 @@ class Store(ABC):
         return (await self.write_all([write]))[0]
 
     async def observe(
-        self, entity: str, fields: Fields | None = None, *, unset: Sequence[str] = (), **options: Unpack[WriteOptions]
+        self,
+        entity: str,
+        fields: Fields | None = None,
+        *,
+        unset: Sequence[str] = (),
+        merge: Fields | None = None,
+        increment: Mapping[str, float] | None = None,
+        append: Mapping[str, Sequence[Any]] | None = None,
+        **options: Unpack[WriteOptions],
     ) -> Receipt:
-        """Set and unset fields, creating the entity if need be."""
-        return await self.write({"entity": entity, "fields": _or_empty(fields), "unset": unset, **options})
+        """Set and unset fields, creating the entity if need be.
+
+        `merge` is an RFC 7396 patch, `increment` adds numbers, and `append` adds items to lists. They apply to the
+        values that the fields have in the write's transaction, so concurrent writers lose nothing.
+        """
+        changes = {"merge": merge, "increment": increment, "append": append}
+        given = {name: _or_empty(change) for name, change in changes.items() if change is not None}
+        return await self.write({"entity": entity, "fields": _or_empty(fields), "unset": unset, **given, **options})
 
     async def correct(
         self, entity: str, fields: Fields | None = None, *, unset: Sequence[str] = (), **options: Unpack[WriteOptions]
@@ -137,9 +156,14 @@ class Store(ABC):
         """Take back a link."""
         return await self.write({"entity": entity, "op": "unlink", "link": {"relation": relation, "to": to}, **options})
 
-    async def erase(self, entity: str, *, cascade: bool = False, **options: Unpack[WriteOptions]) -> Receipt:
-        """Destroy all the entity's content, for good. With forks, it takes `cascade`, which erases them too."""
-        return await self.write({"entity": entity, "op": "erase", "cascade": cascade, **options})
+    async def erase(
+        self, entity: str, *, cascade: bool = False, scrub: bool = True, **options: Unpack[WriteOptions]
+    ) -> Receipt:
+        """Destroy all the entity's content, for good. With forks, it takes `cascade`, which erases them too.
+
+        Without `scrub`, the content is unreadable at once, and its bytes stay in the files until `Store.scrub`.
+        """
+        return await self.write({"entity": entity, "op": "erase", "cascade": cascade, "scrub": scrub, **options})
 
     # Reading
 
@@ -170,18 +194,40 @@ class Store(ABC):
     ) -> Page[Snapshot]:
         """Snapshots that are not deleted, by name unless ordered.
 
-        `where` maps fields to values, or to `$eq`, `$ne`, `$gt`, `$gte`, `$lt`, `$lte`, `$in` and `$nin`. `order` is a
-        field or `$updated`, with `-` before it to descend. `prefix` is how the ids of `type` must begin. `conflicts`
-        keeps only those with a conflict, a deleted one too if the conflict is over its deletion.
+        `where` maps fields, paths and `$updated` to values, or to `$eq`, `$ne`, `$gt`, `$gte`, `$lt`, `$lte`, `$in`,
+        `$nin`, `$contains` and `$exists`, and `$or` to a list of such maps. `order` is a field, a path or `$updated`,
+        with `-` before it to descend. `prefix` is how the ids of `type` must begin. `conflicts` keeps only those with
+        a conflict, a deleted one too if the conflict is over its deletion.
         """
         query = args.ListQuery(type, prefix, where, order, conflicts, after=after, limit=limit)
         return await self._perform(ops.LIST, query)
 
-    async def history(self, entity: str, *, after: int = 0, limit: int = DEFAULT_PAGE) -> Page[Observation]:
-        """An entity's observations after version `after`, oldest first, inherited ones included."""
-        return await self._perform(ops.HISTORY, args.HistoryQuery(entity, after, limit))
+    async def count(
+        self,
+        type: str,
+        *,
+        where: Fields | None = None,
+        prefix: str | None = None,
+        group_by: Sequence[str] = (),
+        sum: Sequence[str] = (),
+        after: str | None = None,
+        limit: int = DEFAULT_PAGE,
+    ) -> Page[Count]:
+        """How many entities `list` would give, for each group of values, with the sums of some fields."""
+        query = args.CountQuery(type, prefix, where, group_by, sum, after=after, limit=limit)
+        return await self._perform(ops.COUNT, query)
 
-    async def contents(self, entity: str, *, after: int = 0, limit: int = DEFAULT_PAGE) -> Page[Content]:
+    async def describe(
+        self, type: str | None = None, *, after: str | None = None, limit: int = DEFAULT_PAGE
+    ) -> Page[TypeSummary]:
+        """The types that the caller may read, with counts; or one type, with its fields and its schema."""
+        return await self._perform(ops.DESCRIBE, args.TypesQuery(type, after=after, limit=limit))
+
+    async def history(self, entity: str, *, after: int | None = 0, limit: int = DEFAULT_PAGE) -> Page[Observation]:
+        """An entity's observations after version `after`, oldest first, inherited ones included."""
+        return await self._perform(ops.HISTORY, args.HistoryQuery(entity, 0 if after is None else after, limit))
+
+    async def contents(self, entity: str, *, after: int | None = 0, limit: int = DEFAULT_PAGE) -> Page[Content]:
         """The history, with only what it takes to fold it. From a database it is several times quicker to read."""
         page = await self.history(entity, after=after, limit=limit)
         items = [Content(it.version, it.entity, it.writer.origin, it.kind, it.fields, it.body) for it in page.items]
@@ -213,7 +259,7 @@ class Store(ABC):
         semantic: bool = False,
         after: str | None = None,
         limit: int = DEFAULT_PAGE,
-    ) -> Page[Snapshot]:
+    ) -> SearchPage:
         """Snapshots that have all the words of `q`, whatever their case or accents; or else the nearest in meaning."""
         return await self._perform(ops.SEARCH, args.SearchQuery(q, type, semantic, after=after, limit=limit))
 
@@ -263,9 +309,11 @@ class Store(ABC):
         """Forget a saved position, if there is one, so that its lag is no longer reported."""
         await self._perform(ops.DELETE_CURSOR, args.CursorName(name))
 
-    async def cursors(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Cursor]:
-        """The saved cursors, by name."""
-        return await self._perform(ops.CURSORS, args.PageQuery(after=after, limit=limit))
+    async def cursors(
+        self, *, owner: str | None = None, after: str | None = None, limit: int = DEFAULT_PAGE
+    ) -> Page[Cursor]:
+        """The caller's saved cursors, by name. The operator may name another `owner`, or `*` for everyone."""
+        return await self._perform(ops.CURSORS, args.OwnerQuery(owner, after=after, limit=limit))
 
     async def subscribe(
         self,
@@ -284,9 +332,11 @@ class Store(ABC):
         """One subscription, with its cursor, lag and failures."""
         return await self._perform(ops.SUBSCRIPTION, args.SubscriptionId(id))
 
-    async def subscriptions(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Subscription]:
-        """The subscriptions, by id."""
-        return await self._perform(ops.SUBSCRIPTIONS, args.PageQuery(after=after, limit=limit))
+    async def subscriptions(
+        self, *, owner: str | None = None, after: str | None = None, limit: int = DEFAULT_PAGE
+    ) -> Page[Subscription]:
+        """The caller's subscriptions, by id. The operator may name another `owner`, or `*` for everyone."""
+        return await self._perform(ops.SUBSCRIPTIONS, args.OwnerQuery(owner, after=after, limit=limit))
 
     async def unsubscribe(self, id: str) -> None:
         """End a subscription."""
@@ -366,7 +416,21 @@ class Store(ABC):
         """Verify and store the items of another instance's page, whole or not at all. Duplicates fall away."""
         return await self._perform(ops.ACCEPT, Offered.of({"items": items}))
 
-    # Checking
+    # Indexes
+
+    async def create_index(self, type: str, field: str) -> Index:
+        """Index a field or a path, unless it is indexed. Returns once that is built; writers carry on meanwhile."""
+        return await self._perform(ops.CREATE_INDEX, args.IndexName(type, field))
+
+    async def indexes(self, *, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Index]:
+        """The indexes, by type and field."""
+        return await self._perform(ops.INDEXES, args.PageQuery(after=after, limit=limit))
+
+    async def drop_index(self, type: str, field: str) -> None:
+        """Remove an index, if there is one."""
+        await self._perform(ops.DROP_INDEX, args.IndexName(type, field))
+
+    # Upkeep
 
     async def verify(self, head: Head | None = None) -> Verification:
         """Check the whole log and the snapshots, and that the log still holds a saved `head`. Damage is `ok` false."""
@@ -375,6 +439,10 @@ class Store(ABC):
     async def rebuild(self) -> Rebuild:
         """Derive every snapshot from the log again. Other writers may carry on meanwhile."""
         return await self._perform(ops.REBUILD, args.NoArguments())
+
+    async def scrub(self) -> Scrub:
+        """Remove from the database's files what deferred erasures left there. Writers wait meanwhile."""
+        return await self._perform(ops.SCRUB, args.NoArguments())
 
 
 def _or_empty(fields: Fields | None) -> Any:

@@ -3,7 +3,7 @@
 Every method of `Store` ends in `_perform`, which applies the rule that the operation's row names in `needs`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, assert_never
@@ -16,6 +16,8 @@ from substrate.access.callers import Caller, Guest, Member
 from substrate.access.rates import RateLimit
 from substrate.local import LocalStore
 from substrate.model.events import Event, Scope
+from substrate.model.grants import Reach
+from substrate.model.paging import Sees
 from substrate.model.records import Observation, Page, Receipt
 from substrate.model.subscriptions import NewSubscription
 from substrate.model.writes import WriteLike
@@ -121,13 +123,13 @@ class GuardedStore(Store):
         if caller.events_only:
             raise caller.refusal("do this")
 
-        def look(sql: Sql) -> Callable[[str], bool]:
+        def look(sql: Sql) -> Sees:
             sight = caller.sight(sql)
             if scope is not None:
                 events.check_scope(caller, sight, scope)
             if must_see is not None and not sight.sees(must_see):
                 raise history.unknown(must_see)  # a thread that the caller is not in must look as if it did not exist
-            return sight.sees
+            return None if sight.grant is None else Reach(sight.grant, sight.sees)
 
         return self._store.acting_as(caller.writer, look)
 

@@ -4,9 +4,10 @@ An entity travels whole or not at all, since a gap in it would make later fronti
 its corrections and its erasure, and its links wherever they lead.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from substrate.access.callers import ADMIN_OPS, Caller, Member
+from substrate.model.grants import Reach
 from substrate.model.replicas import Arrival
 from substrate.storage.commit.append import Batch
 from substrate.storage.database import Sql
@@ -27,9 +28,9 @@ def peer(caller: Caller, types: Sequence[str] = ()) -> Member:
     return caller
 
 
-def outgoing(member: Member, sql: Sql) -> Callable[[str], bool]:
+def outgoing(member: Member, sql: Sql) -> Reach:
     member.sight(sql)
-    return member.sync.covers
+    return Reach(member.sync, member.sync.covers)
 
 
 def incoming(member: Member, batch: Batch, arrival: Arrival) -> None:

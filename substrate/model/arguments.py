@@ -25,7 +25,7 @@ from substrate.model.limits import (
     check_wait,
 )
 from substrate.model.principals import principal_id
-from substrate.model.query import Query
+from substrate.model.query import Query, field_names
 from substrate.model.replicas import check_scope
 from substrate.model.writes import WriteLike
 
@@ -56,6 +56,7 @@ Moment = Annotated[datetime | str | None, _sent_as(str | None)]
 Types = Annotated[
     Sequence[str] | None, _sent_as(list[str]), Field(alias="type", description="Only these types. May be repeated.")
 ]
+FieldNames = Annotated[Sequence[str], _sent_as(list[str])]
 Where = Annotated[
     Mapping[str, Any] | None,
     _sent_as(Annotated[dict[str, Any], BeforeValidator(_parse_where)] | None),
@@ -125,6 +126,61 @@ class ListQuery(PageQuery):
     def __post_init__(self) -> None:
         self.query = Query.of(self.type, self.where, self.order, self.prefix, self.conflicts)
         self.scope = Scope.of_type(self.type)
+        super().__post_init__()
+
+
+@dataclass
+class CountQuery(PageQuery):
+    type: str
+    prefix: Annotated[str | None, Field(description="How the ids must begin.")] = None
+    where: Where = None
+    group_by: Annotated[FieldNames, Field(description="A field or a path. May be repeated.")] = field(
+        default_factory=list
+    )
+    sum: Annotated[FieldNames, Field(description="A field or a path to add up. May be repeated.")] = field(
+        default_factory=list
+    )
+
+    def __post_init__(self) -> None:
+        self.type = names.type_name(self.type)
+        self.query = Query.of(self.type, self.where, None, self.prefix, False)
+        self.group_by = field_names(self.group_by, "group_by")
+        self.sum = field_names(self.sum, "sum")
+        self.scope = Scope.of_type(self.type)
+        super().__post_init__()
+
+
+@dataclass
+class TypesQuery(PageQuery):
+    type: Annotated[str | None, Field(description="Only this type, with its fields and its schema.")] = None
+
+    def __post_init__(self) -> None:
+        self.type = None if self.type is None else names.type_name(self.type)
+        self.scope = Scope.of_type(self.type)
+        super().__post_init__()
+
+
+@dataclass
+class IndexName:
+    """A type, and a field or a path."""
+
+    type: str
+    field: str
+
+    def __post_init__(self) -> None:
+        self.type = names.type_name(self.type)
+        [self.field] = field_names([self.field], "field")
+
+
+@dataclass
+class OwnerQuery(PageQuery):
+    owner: Annotated[
+        str | None, Field(description="For the operator: a principal, or `*` for everyone. Default: the caller.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.owner is not None:
+            names.label(self.owner, "owner")
         super().__post_init__()
 
 

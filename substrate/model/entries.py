@@ -50,6 +50,7 @@ class Entry(NamedTuple):
     change: bytes | None
     proof: bytes | None
     body: bytes | None
+    asked: bytes | None = None  # local, like the key: a digest of a request whose values the store worked out
 
 
 INDEXED: slice = slice(Entry._fields.index("entity"), Entry._fields.index("foreign_id"))

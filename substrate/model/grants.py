@@ -1,12 +1,16 @@
 """Grants: lists of patterns. A pattern is a type, an id prefix, one entity, or `*` for every ordinary type."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from substrate.errors import Invalid
 from substrate.model import names
 
 EVERYTHING = "*"
 MAX_PATTERNS = 1000
+
+Range = tuple[str, str]
+"""The entities whose names are at least the first text, and less than the second. Names compare by code point."""
 
 
 def pattern(text: str) -> str:
@@ -47,3 +51,38 @@ class Grant:
     def touches(self, type: str) -> bool:
         """Whether it covers any entity of this type."""
         return type in self.types or (self.everything and not type.startswith("_"))
+
+    def covers_all(self, type: str) -> bool:
+        return type in self._patterns or (self.everything and not type.startswith("_"))
+
+    def ranges(self, type: str) -> list[Range]:
+        """Exactly the names of this type that it covers, in order and without overlap."""
+        if self.covers_all(type):
+            return [beginning_with(f"{type}/")]
+        own = [each for each in self._patterns if each.startswith(f"{type}/")]
+        joined: list[Range] = []
+        for low, high in sorted(beginning_with(it[:-1]) if it.endswith("*") else (it, f"{it}\x01") for it in own):
+            if joined and low <= joined[-1][1]:
+                joined[-1] = joined[-1][0], max(joined[-1][1], high)
+            else:
+                joined.append((low, high))
+        return joined
+
+
+class Reach(NamedTuple):
+    """What a caller may read. The `grant` narrows a query in SQL, and calling this then decides for each entity.
+
+    The two differ only for threads, which also take being among their participants.
+    """
+
+    grant: Grant
+    sees: Callable[[str], bool]
+
+    def __call__(self, entity: str) -> bool:
+        return self.sees(entity)
+
+
+def beginning_with(prefix: str) -> Range:
+    stem = prefix.rstrip("\U0010ffff")  # The last code point has no successor.
+    following = ord(stem[-1]) + 1
+    return prefix, stem[:-1] + chr(0xE000 if following == 0xD800 else following)  # Surrogates cannot be stored.

@@ -30,6 +30,16 @@ class StoreLimits:
             raise Invalid(f"The limit depth is {self.depth}. Set it to {MAX_DEPTH} or less.")
 
 
+@dataclass(frozen=True)
+class Quotas:
+    """What one principal may hold at a time on a server. Past these it gets `RateLimited`. The operator has none."""
+
+    streams: int = 256
+    cursors: int = 10_000
+    subscriptions: int = 1000
+    heavy_requests: int = 32
+
+
 UNLIMITED = StoreLimits(request_bytes=MAX_POSITION, snapshot_bytes=MAX_POSITION)
 
 

@@ -1,15 +1,15 @@
 """Cursors that stand for a place in a list. Callers treat them as opaque."""
 
 import base64
-from collections.abc import Callable
 from typing import Any
 
 from substrate.errors import Invalid, SubstrateError
 from substrate.model import jsontext, names
+from substrate.model.grants import Reach
 from substrate.model.limits import MAX_POSITION, check_number
 
-Sees = Callable[[str], bool] | None
-"""Whether the caller may read an entity; None if it may read all. Applied before a cursor is made from an item."""
+Sees = Reach | None
+"""What the caller may read; None if it may read all. Applied before a cursor is made from an item."""
 
 
 def to_cursor(*place: Any) -> str:

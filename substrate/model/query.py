@@ -1,7 +1,7 @@
 """`where` and `order` for listings. They are evaluated here, not in SQL, so every database gives the same answer."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -95,6 +95,12 @@ class Query:
 
     def cursor(self, key: SortKey) -> str:
         return paging.to_cursor(self.order, *key)
+
+
+def field_names(given: Sequence[str], what: str) -> tuple[str, ...]:
+    if not isinstance(given, list | tuple) or len(given) > MAX_CONDITIONS:
+        raise Invalid(f"{what} takes a list of at most {MAX_CONDITIONS} fields, such as ['status'].")
+    return tuple(dict.fromkeys(names.label(name, what) for name in given))
 
 
 def _read_cursor(cursor: str, order: str | None) -> SortKey:

@@ -8,6 +8,7 @@ from substrate.model.times import Time
 
 Item = TypeVar("Item")
 Tier = Literal["local", "signed", "token", "guest"]
+TargetState = Literal["live", "deleted", "erased", "missing"]
 
 
 class Record(BaseModel):
@@ -38,6 +39,11 @@ class Receipt(Record):
     changed: list[str] = Field(description="The fields whose value this write changed.")
     shadowed: list[str] = Field(description="The fields that a correction kept this write from setting.")
     replayed: bool
+    fields: dict[str, Any] | None = Field(
+        default=None,
+        exclude_if=lambda fields: fields is None,
+        description="After `merge`, `increment` or `append`: the values that this write recorded.",
+    )
     guest_token: str | None = Field(
         default=None,
         exclude_if=lambda token: token is None,
@@ -53,6 +59,7 @@ class Link(Record):
     relation: str
     to: str
     automatic: bool
+    target_state: TargetState | None = Field(default=None, description="Of `to`. An earlier server does not say.")
 
 
 class LostWrite(Record):
@@ -125,6 +132,51 @@ def page_of(items: list[Item], next: Any) -> Page[Item]:
     return Page(items=items, next=next)
 
 
+class SearchPage(Page[Snapshot]):
+    """Part of a search's results."""
+
+    behind: bool = Field(default=False, description="Recent changes are not indexed yet, so matches may be missing.")
+
+
+class Count(Record):
+    """How many entities are in one group, and the sums that were asked for."""
+
+    group: dict[str, Any]
+    count: int
+    sum: dict[str, int | float]
+
+
+class FieldSummary(Record):
+    """One field of a type."""
+
+    kinds: list[str] = Field(description="The JSON kinds of its values, the commonest first.")
+    count: int = Field(description="How many of the entities that were read have it.")
+
+
+class TypeSummary(Record):
+    """A type, as far as the caller may read it. The members after `count` are given when one type is asked for."""
+
+    type: str
+    count: int
+    fields: dict[str, FieldSummary] | None = None
+    sampled: int | None = Field(default=None, description="If not all entities were read for `fields`: how many were.")
+    json_schema: dict[str, Any] | None = Field(default=None, alias="schema", description="From the type's policy.")
+
+
+class Index(Record):
+    """An index on one field of a type. It makes queries quicker, and never changes an answer."""
+
+    type: str
+    field: str
+    ready: bool = Field(description="False while it is being built.")
+
+
+class Scrub(Record):
+    """How many erased entities had bytes left in the database's files."""
+
+    entities: int
+
+
 class Info(Record):
     """Which instance this is, and how far its log reaches."""
 
@@ -141,6 +193,7 @@ class Cursor(Record):
     position: int
     lag: int
     updated_at: Time
+    owner: str | None = Field(default=None, description="A principal, or `operator`. An earlier server does not say.")
 
 
 class Head(Record):

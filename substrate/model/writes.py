@@ -52,6 +52,7 @@ class Write(Input):
     source: ForkSource | None = Field(default=None, alias="from")
     link: LinkTo | None = None
     cascade: bool = Field(default=False, description="With `erase`: erase the entity's forks too.")
+    scrub: bool = Field(default=True, description="With `erase`. False leaves the unreadable bytes for a later scrub.")
     stated_name: str | None = Field(default=None, description="Who the writer says it acts for. Nothing checks it.")
 
     @model_validator(mode="after")

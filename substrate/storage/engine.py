@@ -34,12 +34,12 @@ class Engine:
         self._room = asyncio.Semaphore(_QUEUED_REQUESTS)
         self._readers = ThreadPoolExecutor(_READ_THREADS, thread_name_prefix="substrate-read")
 
-    async def read(self, work: Callable[[Sql], T]) -> T:
+    async def read(self, work: Callable[[Sql], T], *, caller: str | None = None) -> T:
         """Run `work` on one consistent view."""
         self._check_open()
         return await self._loop.run_in_executor(self._readers, self._read, work)
 
-    async def peek(self, work: Callable[[Sql], T]) -> T:
+    async def peek(self, work: Callable[[Sql], T], *, caller: str | None = None) -> T:
         """Like `read`, for a few look-ups by key. On SQLite it runs on the loop, to save changing threads.
 
         If `work` turns out to read much, it is run again from its start on a thread.
@@ -50,7 +50,7 @@ class Engine:
             return self._read(work, at_once=True)
         except WouldWait:
             pass
-        return await self.read(work)
+        return await self.read(work, caller=caller)
 
     async def write(self, work: Callable[[Sql], T]) -> T:
         """Run `work`, which changes something other than the log, in the next commit."""

@@ -34,7 +34,7 @@ from substrate.model.replicas import Arrival
 from substrate.model.writes import ForkSource, Write, locate
 from substrate.storage.commit import arrivals
 from substrate.storage.database import Sql, WouldWait, chunks, marks, savepoint
-from substrate.storage.tables import erasure, history, links, log, snapshots
+from substrate.storage.tables import erasure, field_indexes, history, links, log, snapshots
 from substrate.storage.tables.origins import Origin
 
 _NOTHING_TO_UNDO = nullcontext()
@@ -76,7 +76,9 @@ class Batch:
         recent: snapshots.Recent | None = None,
         *,
         at_once: bool = False,
+        scrub_later: bool = False,
     ) -> None:
+        self._scrub_later = scrub_later
         self._recent, self._at_once = recent, at_once
         self.sql, self.now_ms, self._origin, self._limits = sql, now_ms, origin, limits
         last = sql.one("SELECT position, chain FROM log ORDER BY position DESC LIMIT 1")
@@ -116,7 +118,7 @@ class Batch:
         if not (pending := self._pending):
             return
         self._pending = []
-        self.sql.insert("log", Entry._fields, [each.entry for each in pending])
+        log.insert(self.sql, [each.entry for each in pending])
         latest = {each.entry.entity: each for each in pending}
         current = [snapshots.row(entity, each.entry.position, each.after) for entity, each in latest.items()]
         if self._recent:
@@ -125,6 +127,7 @@ class Batch:
                     self._recent.keep(row[-2], row[-1], each.after)
         past = [snapshots.past_row(each.entry.entity, each.after) for each in pending]
         snapshots.save(self.sql, current, list(filter(None, past)))
+        field_indexes.follow(self.sql, [(each.entry.entity, each.before, each.after) for each in pending])
         for entry, before, after in pending:
             if entry.target:
                 links.record(self.sql, read_header(entry.header), read_change(entry.change))
@@ -176,7 +179,7 @@ class Batch:
             proof=payload.proof,
             body=payload.body,
         )
-        self._stage(_Staged(entry, before, after), header)
+        self._stage(_Staged(entry, before, after), header, scrub=write.scrub and not self._scrub_later)
         if key:
             self._keys[key] = entry
         return entries.receipt(entry, header, replayed=False)
@@ -201,7 +204,7 @@ class Batch:
             header=arrival.encoded,
             **(payload._asdict() if payload else dict.fromkeys(Payload._fields)),
         )
-        self._stage(_Staged(entry, before, after), header)
+        self._stage(_Staged(entry, before, after), header, scrub=not self._scrub_later)
         return entries.receipt(entry, header, replayed=False)
 
     @property
@@ -237,13 +240,13 @@ class Batch:
             inherits=inherits,
         )
 
-    def _stage(self, staged: _Staged, header: Header) -> None:
+    def _stage(self, staged: _Staged, header: Header, *, scrub: bool) -> None:
         entry = staged.entry
         self._position, self._chain, self._states[entry.entity] = entry.position, entry.chain, staged.after
         self._pending.append(staged)
         if header.op == "erase":
             self.flush()
-            erasure.destroy(self.sql, entry.entity, entry.position)
+            erasure.destroy(self.sql, entry.entity, entry.position, scrub=scrub)
             if not staged.before.erased:
                 self._keys = {key: used for key, used in self._keys.items() if used.entity != entry.entity}
 
@@ -265,7 +268,9 @@ class Batch:
         # The signature was over the first entity's erase, so it proves nothing about these.
         writer = request.writer.model_copy(update={"tier": "token"}) if request.proof else request.writer
         for fork in reversed(forks):
-            [draft] = admission.draft([Write(entity=fork, op="erase", kind=write.kind, cascade=True)], self._limits)
+            [draft] = admission.draft(
+                [Write(entity=fork, op="erase", kind=write.kind, cascade=True, scrub=write.scrub)], self._limits
+            )
             if not self.state(fork).erased:
                 self._append(request._replace(writer=writer, proof=None), draft, cascaded=True)
 

@@ -37,6 +37,7 @@ class Groups:
     def __init__(self, database: Database, origin: Origin, limits: StoreLimits) -> None:
         self._database, self._origin, self._limits = database, origin, limits
         self._recent = snapshots.Recent()
+        self.scrub_later = False  # whether every erase leaves its bytes for `Store.scrub`
         self.on_commit: Callable[[int, float], None] | None = None  # gets the count of new observations, and seconds
 
     def commit(self, works: Sequence[Work]) -> list[Any]:

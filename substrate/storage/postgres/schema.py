@@ -13,7 +13,19 @@ FORMAT = f"SELECT max(version) FROM {SCHEMA}.store_format"
 
 # The columns whose values an erasure destroys.
 PAYLOADS = {
-    "log": ("salt", "change", "proof", "body", "changed", "target", "target_type", "key_owner", "idempotency_key"),
+    "log": (
+        "salt",
+        "change",
+        "proof",
+        "body",
+        "changed",
+        "target",
+        "target_type",
+        "key_owner",
+        "idempotency_key",
+        "asked",
+    ),
+    "field_values": ("value",),
     "snapshots": ("fields", "state"),
     "past_snapshots": ("fields", "state"),
     "links": ("target", "relation", "register"),
@@ -98,7 +110,17 @@ _FORMAT_1 = [
     )""",
 ]
 
-MIGRATIONS = [_FORMAT_1]
+_FORMAT_2 = [
+    "ALTER TABLE log ADD asked BYTEA",
+    "ALTER TABLE subscriptions ADD first_missed BIGINT",
+    "CREATE TABLE field_indexes (id BIGINT PRIMARY KEY, type TEXT NOT NULL, field TEXT NOT NULL, built_through TEXT)",
+    """CREATE TABLE field_values (
+        field_index BIGINT NOT NULL, value BYTEA NOT NULL, entity TEXT NOT NULL,
+        PRIMARY KEY (field_index, value, entity)
+    )""",
+]
+
+MIGRATIONS = [_FORMAT_1, _FORMAT_2]
 
 
 def stored_format(session: Session, name: str) -> int:

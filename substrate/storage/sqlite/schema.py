@@ -120,7 +120,17 @@ def _format_1(db: sqlite_utils.Database) -> None:
     ) STRICT, WITHOUT ROWID""")
 
 
-MIGRATIONS: list[Callable[[sqlite_utils.Database], object]] = [_format_1]
+def _format_2(db: sqlite_utils.Database) -> None:
+    db.table("log").add_column("asked", bytes)
+    db.table("subscriptions").add_column("first_missed", int)
+    _create_table(db, "field_indexes", "id", id=int, type=str, field=str, built_through=str | None)
+    db.execute("""CREATE TABLE field_values (
+        field_index INTEGER NOT NULL, value BLOB NOT NULL, entity TEXT NOT NULL,
+        PRIMARY KEY (field_index, value, entity)
+    ) STRICT, WITHOUT ROWID""")
+
+
+MIGRATIONS: list[Callable[[sqlite_utils.Database], object]] = [_format_1, _format_2]
 
 
 class Table(NamedTuple):

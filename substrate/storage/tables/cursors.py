@@ -1,6 +1,7 @@
 """Consumers' saved positions. They are outside the log, so saving one signals nothing."""
 
 from substrate.model import times
+from substrate.model.limits import Quotas
 from substrate.model.records import Cursor, Page
 from substrate.storage.database import Sql
 from substrate.storage.tables import log
@@ -11,15 +12,15 @@ def get(sql: Sql, owner: str, name: str) -> int | None:
     return int(row[0]) if row else None
 
 
-def save(sql: Sql, owner: str, name: str, position: int, now_ms: int) -> None:
+def save(sql: Sql, owner: str, name: str, position: int, now_ms: int, quotas: Quotas) -> None:
     log.check_cursor(sql, position)
     columns = ("owner", "name", "position", "updated_at")
     sql.insert("cursors", columns, [(owner, name, position, now_ms)], replace_on=["owner", "name"])
 
 
-def page(sql: Sql, owner: str, after: str, limit: int) -> Page[Cursor]:
+def page(sql: Sql, owner: str | None, after: str | None, limit: int) -> Page[Cursor]:
     statement = "SELECT name, position, updated_at FROM cursors WHERE owner = ? AND name > ? ORDER BY name LIMIT ?"
-    rows = sql.all(statement, owner, after, limit + 1)
+    rows = sql.all(statement, owner, after or "", limit + 1)
     items = [
         Cursor(name=name, position=position, lag=log.count_after(sql, position), updated_at=times.from_ms(updated_at))
         for name, position, updated_at in rows[:limit]

@@ -26,7 +26,7 @@ def living_forks(sql: Sql, entity: str, most: int) -> list[str]:
     return list(found)[1:]
 
 
-def destroy(sql: Sql, entity: str, position: int) -> None:
+def destroy(sql: Sql, entity: str, position: int, *, scrub: bool) -> None:
     """Remove the entity's payloads, except that of the erase itself, which is already in the log at `position`."""
     first = sql.one("SELECT position FROM erasures WHERE entity = ?", entity)
     sql.insert("erasures", ("entity", "position", "scrubbed"), [(entity, (first or [position])[0], 0)], ["entity"])
@@ -34,7 +34,8 @@ def destroy(sql: Sql, entity: str, position: int) -> None:
         return
     sql.run(
         "UPDATE log SET salt = NULL, change = NULL, proof = NULL, body = NULL, changed = ?, target = NULL, "
-        "target_type = NULL, key_owner = NULL, idempotency_key = NULL WHERE entity = ? AND position != ?",
+        "target_type = NULL, key_owner = NULL, idempotency_key = NULL, asked = NULL "
+        "WHERE entity = ? AND position != ?",
         b"[]",
         entity,
         position,

@@ -11,9 +11,13 @@ from substrate.model.limits import MAX_PAGE, MAX_POSITION, PAGE_BYTES
 from substrate.storage.database import Sql, marks
 
 _WHOLE = ", ".join(Entry._fields)
-_WITHOUT_BODY = ", ".join([*Entry._fields[:-2], "NULL", "NULL"])
+_WITHOUT_BODY = ", ".join([*Entry._fields[:-3], "NULL", "NULL", "NULL"])
 _CHANGE_SIZE = "length(changed) + coalesce(length(change), 0)"
 WHOLE_SIZE = f"{_CHANGE_SIZE} + coalesce(length(proof), 0) + coalesce(length(body), 0)"
+
+
+def insert(sql: Sql, entries: Sequence[Entry]) -> None:
+    sql.insert("log", Entry._fields, entries)
 
 
 def last_position(sql: Sql) -> int:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from substrate.errors import Conflict, Invalid, NotFound
 from substrate.model import jsontext, names, times
 from substrate.model.events import Scope
+from substrate.model.limits import Quotas
 from substrate.model.paging import Sees
 from substrate.model.records import Page
 from substrate.model.subscriptions import Delivery, NewSubscription, Subscription
@@ -66,7 +67,7 @@ class Target:
 # For the owner
 
 
-def create(sql: Sql, owner: str, new: NewSubscription, now_ms: int, sees: Sees = None) -> Subscription:
+def create(sql: Sql, owner: str, new: NewSubscription, now_ms: int, quotas: Quotas) -> tuple[str, str]:
     check_url(new.url)
     scope = Scope.of(new.types, new.entity)
     after = log.last_position(sql) if new.after is None else new.after
@@ -91,14 +92,14 @@ def create(sql: Sql, owner: str, new: NewSubscription, now_ms: int, sees: Sees =
         "created_at": now_ms,
     }
     sql.insert("subscriptions", list(row), [tuple(row.values())])
-    return get(sql, owner, id, sees).model_copy(update={"secret": secret})
+    return id, secret
 
 
-def get(sql: Sql, owner: str, id: str, sees: Sees = None) -> Subscription:
+def get(sql: Sql, owner: str | None, id: str, sees: Sees = None) -> Subscription:
     return _shown(sql, _owned(sql, owner, id), sees)
 
 
-def page(sql: Sql, owner: str, after: str | None, limit: int, sees: Sees = None) -> Page[Subscription]:
+def page(sql: Sql, owner: str | None, after: str | None, limit: int, sees: Sees = None) -> Page[Subscription]:
     start = names.label(after, "after") if after else ""
     rows = sql.all(
         f"SELECT {_SHOWN} FROM subscriptions WHERE owner = ? AND id > ? ORDER BY id LIMIT ?", owner, start, limit + 1
@@ -107,7 +108,7 @@ def page(sql: Sql, owner: str, after: str | None, limit: int, sees: Sees = None)
     return Page[Subscription](items=items, next=items[-1].id if len(rows) > limit else None)
 
 
-def remove(sql: Sql, owner: str, id: str) -> None:
+def remove(sql: Sql, owner: str | None, id: str) -> None:
     _owned(sql, owner, id)
     _delete(sql, id)
 
@@ -117,7 +118,7 @@ def remove_all(sql: Sql, owner: str) -> None:
         _delete(sql, id)
 
 
-def deliveries(sql: Sql, owner: str, id: str, after: str | None, limit: int) -> Page[Delivery]:
+def deliveries(sql: Sql, owner: str | None, id: str, after: str | None, limit: int) -> Page[Delivery]:
     _owned(sql, owner, id)
     if after and not (isinstance(after, str) and after.isascii() and after.isdigit() and len(after) < 19):
         raise Invalid(f"after is {after!r:.40}. Give the `next` of the page before.")
@@ -135,11 +136,10 @@ def deliveries(sql: Sql, owner: str, id: str, after: str | None, limit: int) -> 
     return Page[Delivery](items=items, next=str(shown[-1].attempt) if len(rows) > limit else None)
 
 
-def seek(sql: Sql, owner: str, id: str, after: int, sees: Sees = None) -> Subscription:
+def seek(sql: Sql, owner: str | None, id: str, after: int) -> None:
     _owned(sql, owner, id)
     log.check_cursor(sql, after)
     sql.run("UPDATE subscriptions SET cursor = ?, previous = ?, epoch = epoch + 1 WHERE id = ?", after, after, id)
-    return get(sql, owner, id, sees)
 
 
 # For whoever delivers
@@ -182,9 +182,9 @@ def save(sql: Sql, of: Target, progress: Progress, attempts: list[Attempt]) -> N
         sql.run("DELETE FROM deliveries WHERE subscription = ? AND attempt <= ?", of.id, oldest)
 
 
-def _owned(sql: Sql, owner: str, id: str) -> Row:
+def _owned(sql: Sql, owner: str | None, id: str) -> Row:
     names.label(id, "A subscription's id")
-    if row := sql.one(f"SELECT {_SHOWN} FROM subscriptions WHERE id = ? AND owner = ?", id, owner):
+    if row := sql.one(f"SELECT {_SHOWN} FROM subscriptions WHERE id = ? AND owner = coalesce(?, owner)", id, owner):
         return row
     raise NotFound(f"There is no subscription {id!r:.80}. List the subscriptions to see their ids.")
 
