@@ -25,6 +25,7 @@ States = Callable[[str], State]
 
 NEEDS_TOKEN = "This needs a token. Send the header Authorization: Bearer <token>, or set SUBSTRATE_TOKEN."
 ADMIN_OPS = ("correct", "unpin", "erase")
+_NEEDS_READ = "A write with merge, increment, append or expect.where needs that."
 
 
 class Sight(NamedTuple):
@@ -86,6 +87,8 @@ class Member(Caller):
         grant, name = (self.admin, "admin") if write.op in ADMIN_OPS else (self.write, "write")
         if not grant.covers(entity):
             raise self.refusal(f"{write.op} {entity}", f"Ask the operator for a principal with {name} on it.")
+        if write.reads_fields and not self.read.covers(entity):
+            raise self.refusal(f"read {entity}", f"{_NEEDS_READ} Ask the operator for read on it.")
         if write.expect and (write.expect.fields or write.expect.version) and not self.read.covers(entity):
             raise self.refusal(f"read {entity}", 'So it may expect only {"version": 0}. Ask the operator for read.')
         for other in (write.source and write.source.entity, write.link and write.link.to):
@@ -93,6 +96,11 @@ class Member(Caller):
                 raise self.refusal(f"read {other}", f"A {write.op} needs that. Ask the operator for read on it.")
         if names.type_of(entity) == THREAD:
             self._check_thread(states, write)
+
+    def may_erase(self, states: States, entity: str) -> bool:
+        return self.admin.covers(entity) and (
+            names.type_of(entity) != THREAD or self._is_among(states(entity).fields.get("participants"))
+        )
 
     def _sees(self, fields_of: Callable[[str], Fields], entity: str) -> bool:
         return self.read.covers(entity) and (
@@ -103,7 +111,9 @@ class Member(Caller):
         return isinstance(participants, list) and self.writer.id in participants
 
     def _check_thread(self, states: States, write: Write) -> None:
-        named = write.fields.get("participants", [])
+        # A write names a field at most once. On a new thread, a list to merge or append is the whole value.
+        given = [each["participants"] for each in (write.fields, *write.updates.values()) if "participants" in each]
+        named = given[0] if given else []
         if "participants" in write.unset or not isinstance(named, list) or not all(isinstance(id, str) for id in named):
             raise Invalid('participants is a list of principals\' ids, such as ["ana", "triage"].')
         state, source = states(write.entity), write.source
@@ -152,7 +162,9 @@ class Guest(Caller):
             raise self.refusal(f"write {write.entity}", f'To create one, send the bare type: "entity": "{type}".')
         if write.op != "observe":
             raise Forbidden(f"Guests only observe. To {write.op}, use a principal's token.")
-        _check_fields([*write.fields, *write.unset], policy.get("guest_fields"))
+        if write.reads_fields and mode == "submit":
+            raise Forbidden(f"Guests may not read {type}. {_NEEDS_READ} Give the values in fields.")
+        _check_fields([*write.fields, *write.unset, *write.updated], policy.get("guest_fields"))
         return mode
 
     def refusal(self, what: str, remedy: str = NEEDS_TOKEN) -> SubstrateError:

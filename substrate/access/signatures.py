@@ -7,8 +7,8 @@
 in hex (`keys.public_key` makes that of what users give), or None for a principal that is unknown, revoked, expired or
 without a key. `public_url` is that of `serve --public-url`. Call it once a request: a second call is a replay.
 
-`signed.proof` is set for POST /v1/observations alone, and goes to `Append(proof=...)` with the tier `signed`. Those
-writes must be stored as they were sent. Whatever another request adds to the log has no proof, so it must not have
+`signed.proof` is set only for a POST /v1/observations whose writes are stored as they were sent, and goes to
+`Append(proof=...)` with the tier `signed`. Whatever another request adds to the log has no proof, so it must not have
 that tier. A bad signature raises `Unauthorized`; an array over several entities raises `Invalid`.
 """
 
@@ -110,7 +110,8 @@ async def verify_request(
         raise Unauthorized("This signed request was received before. Sign each attempt afresh, with a new nonce.")
     if message.method != "POST" or not message.url.partition("?")[0].endswith(proofs.WRITE_PATH):
         return Signed(principal, None)
-    proofs.check_request(body)
+    if not proofs.check_request(body):
+        return Signed(principal, None)
     return Signed(principal, proofs.Proof(public_key, base, signature, body).encode())
 
 

@@ -18,7 +18,7 @@ from substrate.storage.tables import credentials
 SECRET_KEY_CHARACTERS = 32
 
 # What a receipt shows to a principal that may write the entity but not read it.
-_BLIND = {"version": 0, "changed": [], "shadowed": []}
+_BLIND = {"version": 0, "changed": [], "shadowed": [], "fields": None}
 # These errors reveal nothing of the entity, so such a principal gets them as they are.
 _TELL_NOTHING = (Unauthorized, Forbidden, IdempotencyConflict, Unavailable)
 
@@ -28,21 +28,18 @@ async def write_as_member(
 ) -> list[Receipt]:
     request = assemble(member.writer, given, engine.limits)
     writes = [draft.write for draft in request.drafts]
-    named = {write.entity for write in writes}
     existing: set[str] = set()
 
     def guard(batch: Batch, write: Write) -> None:
-        try:
-            member.check_write(batch.state, write)
-        except Forbidden:
-            if write.entity in named:
-                raise
-            raise member.refusal("erase every fork of this entity", "Ask the operator to erase it.") from None
+        member.check_write(batch.state, write)
         if batch.state(write.entity).version:
             existing.add(write.entity)
 
+    def may_erase(batch: Batch, fork: str) -> bool:
+        return member.may_erase(batch.state, fork)
+
     try:
-        receipts = await engine.append(request._replace(proof=proof, guard=guard))
+        receipts = await engine.append(request._replace(proof=proof, guard=guard, may_erase=may_erase))
     except SubstrateError as error:
         index = error.details.get("index", 0)
         write = writes[index]

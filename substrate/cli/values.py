@@ -8,6 +8,7 @@ import jiter
 
 from substrate.errors import Invalid
 from substrate.model import jsontext
+from substrate.model.where import OR
 
 _OPERATORS = {"!=": "$ne", ">=": "$gte", "<=": "$lte", "=": "$eq", ">": "$gt", "<": "$lt"}
 _CONDITION = re.compile(rf"(.+?)\s*({'|'.join(_OPERATORS)})\s*(.*)", re.DOTALL)
@@ -40,11 +41,51 @@ def pairs(typed: Iterable[str], texts: Iterable[str] = ()) -> dict[str, Any]:
     return fields
 
 
+def operands(words: Iterable[str]) -> dict[str, Any]:
+    """An operand for each field, from KEY=VALUE words or JSON objects."""
+    found: dict[str, Any] = {}
+    for word in words:
+        for key, operand in _operands(word).items():
+            if key in found:
+                raise Invalid(f"The key {key!r:.80} is given twice. Give it once.")
+            found[key] = operand
+    return found
+
+
+def items(words: Iterable[str]) -> dict[str, list[Any]]:
+    """The items to append to each field. A list stands for its items, and any other value for itself."""
+    found: dict[str, list[Any]] = {}
+    for word in words:
+        for key, given in _operands(word).items():
+            found.setdefault(key, []).extend(given if isinstance(given, list) else [given])
+    return found
+
+
+def _operands(word: str) -> dict[str, Any]:
+    if word.lstrip().startswith("{"):
+        return _object(word)
+    found = pairs([word])
+    for key, operand in found.items():
+        # As text, a mistyped patch would replace the whole map that it was meant to change.
+        if isinstance(operand, str) and word.partition("=")[2].lstrip().startswith("{"):
+            raise Invalid(f"The value of {key!r:.80} is not valid JSON. Check its quotes: 'key={{\"a\": 1}}'.")
+    return found
+
+
+def _object(word: str) -> dict[str, Any]:
+    return dict(jsontext.parse(word.encode(errors="surrogateescape")))
+
+
 def conditions(words: Iterable[str]) -> dict[str, Any]:
     """One `where` object that holds all of these: `status=open`, `priority>=2`, or such an object in JSON."""
-    where: dict[str, dict[str, Any]] = {}
+    where: dict[str, Any] = {}
     for word in words:
         for key, wanted in _condition(word).items():
+            if key == OR:
+                if OR in where:
+                    raise Invalid("$or is given twice. Give one object, with the second $or inside each alternative.")
+                where[OR] = wanted
+                continue
             is_operators = isinstance(wanted, dict) and any(name.startswith("$") for name in wanted)
             for operator, operand in (wanted if is_operators else {"$eq": wanted}).items():
                 if operator in where.setdefault(key, {}):
@@ -55,7 +96,7 @@ def conditions(words: Iterable[str]) -> dict[str, Any]:
 
 def _condition(word: str) -> dict[str, Any]:
     if word.lstrip().startswith("{"):
-        return dict(jsontext.parse(word.encode(errors="surrogateescape")))
+        return _object(word)
     if not (match := _CONDITION.fullmatch(word)):
         raise Invalid(f"{word!r:.80} is not a condition. Write status=open, 'priority>=2', or a JSON object.")
     key, sign, text = match.groups()

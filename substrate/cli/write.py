@@ -7,12 +7,16 @@ from typing import Any
 import click
 
 from substrate.cli import kit, values
+from substrate.errors import Gone, NotFound, SubstrateError
+from substrate.model import jsontext
 from substrate.model.limits import StoreLimits
 from substrate.model.records import Receipt
 from substrate.model.writes import Write, check_writes
+from substrate.store import Store
 from substrate.textfiles import read_text
 
 _LIMITS = StoreLimits()
+_SHOWN_CHARACTERS = 80  # a longer result of an update is in the receipt that --json prints
 
 
 def _stack(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -34,6 +38,7 @@ _write_options = _stack(
     click.option("--body", metavar="VALUE", help="JSON or text that is kept in the history only."),
     click.option("--body-file", metavar="FILE", help="Read the body from a file, or from standard input with -."),
     click.option("--expect", multiple=True, metavar="KEY=VALUE", help="Write only if the field has this value."),
+    click.option("--expect-where", multiple=True, metavar="CONDITION", help="Write only if it holds, as 'tries<3'."),
     click.option("--expect-version", type=int, metavar="N", help="Write only at this version. 0: must not exist."),
     click.option("--idempotency-key", metavar="KEY", help="Sent again with this key, the write happens once."),
     click.option("--observed-at", metavar="TIME", help="When it happened, such as 2026-12-25T10:00:00Z."),
@@ -48,17 +53,22 @@ _write_options = _stack(
         "substrate observe task/42 status=open priority=2 'tags=[\"ui\"]' 'title=Fix the login'",
         "substrate observe task/42 --text release=1.10 --unset owner",
         "substrate observe task/42 owner=ana --expect owner=null",
+        'substrate observe task/42 --merge \'checks={"qa": "passed"}\' --increment tries=1 --append notes=seen',
         "substrate observe task/42 --kind comment --body 'Seen again.' --idempotency-key mail-7",
     )
 )
 @click.argument("entity")
 @_field_options
+@click.option("--merge", multiple=True, metavar="KEY=PATCH", help="Change some keys of an object; null removes one.")
+@click.option("--increment", multiple=True, metavar="KEY=NUMBER", help="Add to a number.")
+@click.option("--append", multiple=True, metavar="KEY=VALUE", help="Add an item, or a list's items, to a list.")
 @_write_options
-def observe(**given: Any) -> None:
+def observe(merge: Sequence[str], increment: Sequence[str], append: Sequence[str], **given: Any) -> None:
     """Set fields of an entity, creating it if need be.
 
     ENTITY is type/id. A VALUE that is JSON is stored as JSON (2, true, null, [1]); anything else is text (open, 007).
     """
+    given |= {"merge": values.operands(merge), "increment": values.operands(increment), "append": values.items(append)}
     _send("observe", **given)
 
 
@@ -137,6 +147,7 @@ def unlink(relation: str, to: str, **given: Any) -> None:
 @click.command(epilog=kit.examples("substrate erase person/7", "substrate erase run/dec --cascade --yes"))
 @click.argument("entity")
 @click.option("--cascade", is_flag=True, help="Erase its forks too.")
+@click.option("--no-scrub", "scrub", flag_value=False, default=True, help="Leave its bytes for `substrate scrub`.")
 @click.option("--yes", is_flag=True, help="Do not ask first.")
 @_write_options
 def erase(yes: bool, **given: Any) -> None:
@@ -156,6 +167,7 @@ def _send(
     body: str | None,
     body_file: str | None,
     expect: Sequence[str],
+    expect_where: Sequence[str],
     expect_version: int | None,
     pairs: Sequence[str] = (),
     text: Sequence[str] = (),
@@ -167,8 +179,9 @@ def _send(
         body = read_text(body_file, _LIMITS.request_bytes, keep_line_ends=True)
     if body is not None:
         members["body"] = values.value(body)
-    if expect or expect_version is not None:
-        members["expect"] = {"version": expect_version, "fields": values.pairs(expect)}
+    if expect or expect_where or expect_version is not None:
+        where = values.conditions(expect_where)
+        members["expect"] = {"version": expect_version, "fields": values.pairs(expect), "where": where}
     # Checked before the store is opened, so that a mistake leaves no empty store behind.
     [write] = check_writes([{"op": op, "fields": values.pairs(pairs, text), **members}], _LIMITS)
     receipt = asyncio.run(_commit(write))
@@ -184,7 +197,23 @@ def _send(
 
 async def _commit(write: Write) -> Receipt:
     async with kit.open_store(create=write.op == "observe") as store:
-        return await store.write(write)
+        receipt = await store.write(write)
+        if write.op == "link" and write.link:
+            await _note_if_not_live(store, write.link.to)
+        return receipt
+
+
+async def _note_if_not_live(store: Store, target: str) -> None:
+    """Whoever may link to an entity may read it, so this tells nothing that `get` would not."""
+    try:
+        await store.get(target)
+    except Gone as gone:
+        state = "erased" if gone.details.get("erased") else "deleted"
+        kit.note(f"Note: the link leads to {kit.plain(target)}, which is {state}.")
+    except NotFound:
+        kit.note(f"Note: the link leads to {kit.plain(target)}, which is missing. Check the name, or create it.")
+    except SubstrateError as error:  # The link is saved, so the command must not fail now.
+        kit.note(f"Note: whether {kit.plain(target)} exists could not be checked ({error.code}).")
 
 
 def _describe(receipt: Receipt, op: str) -> str:
@@ -194,6 +223,9 @@ def _describe(receipt: Receipt, op: str) -> str:
         sentences = [f"Already recorded as version {receipt.version} of {receipt.entity}. Nothing new was written."]
     elif receipt.changed:
         sentences.append(f"Changed: {', '.join(receipt.changed)}.")
+    for name, value in (receipt.fields or {}).items():
+        if len(shown := jsontext.encode(value).decode()) <= _SHOWN_CHARACTERS:
+            sentences.append(f"{name} {'became' if receipt.replayed else 'is'} {shown}.")
     if receipt.shadowed:
         sentences.append(f"Pinned, so not changed: {', '.join(receipt.shadowed)}. See `substrate unpin`.")
     return " ".join(sentences)

@@ -1,5 +1,6 @@
 """Every write carries an idempotency key, its caller's or one made here, so sending it again never doubles it."""
 
+import re
 import secrets
 import time
 from collections.abc import Sequence
@@ -9,6 +10,9 @@ from substrate.client.link import Link, Request
 from substrate.errors import Conflict, Invalid, NotFound, NotOpen, SubstrateError, Unavailable
 from substrate.model.writes import Write
 from substrate.operations import WRITE
+
+# The writes were checked here before they were sent, so only an earlier server can refuse one of their keys.
+_UNKNOWN_KEY = re.compile(r"^(?:Write \d+ of \d+: )?Unknown key '([\w.]+)'")
 
 
 async def send(link: Link, writes: Sequence[Write]) -> Any:
@@ -24,6 +28,12 @@ async def send(link: Link, writes: Sequence[Write]) -> Any:
     try:
         return await link.call(request)
     except SubstrateError as error:
+        if isinstance(error, Invalid) and (lacked := _UNKNOWN_KEY.search(str(error))):
+            raise Invalid(
+                f"{link.url} runs an earlier Substrate, which lacks {lacked[1]}. Nothing was written. "
+                "Upgrade that server, or write without it.",
+                **error.details,
+            ) from None
         keys = [write.idempotency_key for write in keyed]
         if request.in_doubt and isinstance(error, NotOpen):
             raise NotOpen(

@@ -12,11 +12,12 @@ from substrate.errors import (
     NotFound,
     TooLarge,
 )
-from substrate.model import jsontext, times
+from substrate.model import jsontext, times, updates
 from substrate.model.entries import Entry
 from substrate.model.header import Change, read_change, read_header
 from substrate.model.limits import StoreLimits
 from substrate.model.merge import State
+from substrate.model.where import MISSING, Where, find, unknown_name
 from substrate.model.writes import Expect, Write
 
 _READ_AGAIN = "Nothing was written. Read the entity again, decide from its current state, then retry."
@@ -28,10 +29,13 @@ class Draft(NamedTuple):
     write: Write
     change: bytes
     body: bytes | None
+    updates: bytes = b""  # its merge, increment and append, whose results are not in `change` yet
+    fingerprint: bytes = b""  # of `change` and `updates`, if it has those and an idempotency key
+    where: Where | None = None
 
     @property
     def size(self) -> int:
-        return len(self.change) + len(self.body or b"")
+        return len(self.change) + len(self.body or b"") + len(self.updates)
 
 
 def draft(writes: list[Write], limits: StoreLimits, *, internal: bool = False) -> list[Draft]:
@@ -46,12 +50,15 @@ def draft(writes: list[Write], limits: StoreLimits, *, internal: bool = False) -
     return drafts
 
 
-def admit(write: Write, state: State) -> list[str]:
+def admit(draft: Draft, state: State) -> list[str]:
     """Raise if the write is refused; otherwise return the fields that pins keep it from setting."""
+    write = draft.write
     if state.erased and write.op != "erase":
         refuse_hidden(write.entity, state)
     if write.expect:
         _check_expectation(write.entity, write.expect, state)
+    if draft.where is not None:
+        _check_where(write.entity, draft.where, state)
     if write.op == "fork":
         if state.version:
             raise ExpectationFailed(
@@ -63,14 +70,11 @@ def admit(write: Write, state: State) -> list[str]:
         refuse_hidden(write.entity, state)
     if write.op != "observe":
         return []
+    if draft.updates and (pinned := list(filter(state.is_pinned, write.updated))):
+        raise _pinned(write.entity, pinned, "no merge, increment or append can change it")
     shadowed = [name for name in dict.fromkeys([*write.fields, *write.unset]) if state.is_pinned(name)]
     if shadowed and write.expect:
-        raise FieldPinned(
-            f"The field {shadowed[0]!r:.80} of {write.entity} is pinned by a correction, so this conditional write "
-            "would not take effect. Nothing was written. Leave the field out, or unpin it.",
-            entity=write.entity,
-            fields=shadowed,
-        )
+        raise _pinned(write.entity, shadowed, "this conditional write would not take effect")
     return shadowed
 
 
@@ -90,19 +94,27 @@ def check_size(entity: str, before: State, after: State, limits: StoreLimits) ->
 
 def check_replay(again: Draft, first: Entry) -> None:
     """Refuse a used key unless the content is the same. `expect` is a condition, not content."""
-    write, header, change = again.write, read_header(first.header), read_change(first.change)
-    change.pop("copied", None)
+    write = again.write
+    header = read_header(first.header)
     observed_at = write.observed_at and times.to_ms(write.observed_at)
     if not (
         (write.entity, write.op, write.kind) == (header.entity, header.op, header.kind)
         and (observed_at, write.caused_by) == (header.observed_at, header.caused_by)
-        and jsontext.same(read_change(again.change), change)
+        and _same_change(again, first)
         and jsontext.same(jsontext.decode(again.body or b"null"), jsontext.decode(first.body or b"null"))
     ):
         raise IdempotencyConflict(
             f"The idempotency key {write.idempotency_key!r} was used for other content. Nothing was written. "
             "Send the same content again, or use a new key for a new write."
         )
+
+
+def _same_change(again: Draft, first: Entry) -> bool:
+    if again.updates or first.asked:  # The log has only the results of updates, so their digests are compared.
+        return first.asked == updates.salted(first.salt or b"", again.fingerprint)
+    change = read_change(first.change)
+    change.pop("copied", None)
+    return jsontext.same(read_change(again.change), change)
 
 
 def _draft(write: Write, limits: StoreLimits) -> Draft:
@@ -120,9 +132,25 @@ def _draft(write: Write, limits: StoreLimits) -> Draft:
     if write.stated_name:
         change["stated_name"] = write.stated_name
     encoded = jsontext.encode(change)
-    if len(encoded) > 2 * limits.snapshot_bytes + 1024:  # more than setting one full snapshot and unsetting another
-        raise _too_many_fields(write.entity, len(encoded), limits)
-    return Draft(write, encoded, None if write.body is None else jsontext.encode(write.body))
+    asked = write.updates
+    operands = jsontext.encode(asked) if asked else b""
+    # This is more than it takes to set one full snapshot and unset another.
+    if (size := len(encoded) + len(operands)) > 2 * limits.snapshot_bytes + 1024:
+        raise _too_many_fields(write.entity, size, limits)
+    body = None if write.body is None else jsontext.encode(write.body)
+    fingerprint = updates.fingerprint(change, asked) if asked and write.idempotency_key else b""
+    conditions = write.expect and write.expect.where
+    where = Where.of(jsontext.decode(jsontext.encode(conditions))) if conditions else None
+    return Draft(write, encoded, body, operands, fingerprint, where)
+
+
+def _pinned(entity: str, pinned: list[str], consequence: str) -> FieldPinned:
+    return FieldPinned(
+        f"The field {pinned[0]!r:.80} of {entity} is pinned by a correction, so {consequence}. "
+        "Nothing was written. Leave the field out, or unpin it.",
+        entity=entity,
+        fields=pinned,
+    )
 
 
 def _too_many_fields(entity: str, size: int, limits: StoreLimits) -> TooLarge:
@@ -130,6 +158,15 @@ def _too_many_fields(entity: str, size: int, limits: StoreLimits) -> TooLarge:
         f"The fields of {entity} would take {size:,} bytes; the limit for a snapshot is {limits.snapshot_bytes:,}. "
         "Nothing was written. Put large content in body, which stays in the history only."
     )
+
+
+def _check_where(entity: str, where: Where, state: State) -> None:
+    for name in where.unknown_names:
+        if find(state.fields, name) is MISSING:
+            raise Invalid(f"expect.where, tried on {entity} alone: {unknown_name(name)} Nothing was written.")
+    if not where.matches(state.fields, state.updated_at):
+        verdict = "does not match" if state.version else "does not exist, so it does not match"
+        raise ExpectationFailed(f"{entity} {verdict} this write's expect.where. {_READ_AGAIN}", entity=entity)
 
 
 def _check_expectation(entity: str, expect: Expect, state: State) -> None:

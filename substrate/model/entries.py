@@ -1,5 +1,6 @@
 """One row of the log, and the receipt, observation and event that are rendered from it."""
 
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -83,7 +84,9 @@ def _names(changed: list[Any]) -> list[str]:
     return [each[0] if isinstance(each, list) else each for each in changed]
 
 
-def receipt(entry: Entry, header: Header, *, replayed: bool) -> Receipt:
+def receipt(entry: Entry, header: Header, *, replayed: bool, updated: Collection[str] = ()) -> Receipt:
+    """`updated` names the fields whose values the store worked out, which the writer is told."""
+    recorded = read_change(entry.change).get("fields", {}) if updated else {}
     return Receipt(
         id=header.id,
         entity=entry.entity,
@@ -92,6 +95,7 @@ def receipt(entry: Entry, header: Header, *, replayed: bool) -> Receipt:
         changed=_names(jsontext.decode(entry.changed)),
         shadowed=header.shadowed,
         replayed=replayed,
+        fields={name: recorded[name] for name in updated if name in recorded} if updated else None,
         guest_token=None,
     )
 
@@ -141,7 +145,9 @@ def event(entry: Entry) -> Event:
         elif each in written:
             fields[each] = written[each]
     most = len(entry.change or b"") + len(entry.changed)
-    truncated = most > EVENT_FIELDS_BYTES and len(jsontext.encode(fields)) > EVENT_FIELDS_BYTES
+    omitted = _too_large(fields) if most > EVENT_FIELDS_BYTES else []
+    for name in omitted:
+        del fields[name]
     happened = "created" if entry.version == 1 and header.op == "observe" else _EVENT_TYPES[header.op]
     return Event(
         specversion="1.0",
@@ -159,14 +165,28 @@ def event(entry: Entry) -> Event:
             op=header.op,
             kind=header.kind,
             changed=_names(changed),
-            fields=None if truncated else fields,
-            truncated=truncated,
+            fields=None if omitted and not fields else fields,
+            truncated=bool(omitted),
+            omitted=omitted,
             link=change.get("link"),
             writer=_writer(entry, header),
             caused_by=header.caused_by,
         ),
         previousposition=None,
     )
+
+
+def _too_large(fields: dict[str, Any]) -> list[str]:
+    """The largest fields, as few as must be left out of an event for the rest to fit."""
+    if (excess := len(jsontext.encode(fields)) - EVENT_FIELDS_BYTES) <= 0:
+        return []
+    sizes = {name: len(jsontext.encode({name: value})) - 1 for name, value in fields.items()}  # a comma, no braces
+    largest = set()
+    for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
+        largest.add(name)
+        if (excess := excess - sizes[name]) <= 0:
+            break
+    return [name for name in fields if name in largest]
 
 
 def _writer(entry: Entry, header: Header) -> Writer:

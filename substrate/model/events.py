@@ -27,9 +27,14 @@ class EventData(Record):
     fields: dict[str, Any] | None = Field(
         default=None,
         exclude_if=lambda fields: fields is None,
-        description="The new values of `changed`; one that was unset is absent. Left out past 16 KiB.",
+        description="The new values of `changed`; one that was unset or is `omitted` is absent.",
     )
     truncated: bool = Field(default=False, exclude_if=lambda truncated: not truncated)
+    omitted: list[str] = Field(
+        default_factory=list,
+        exclude_if=lambda omitted: not omitted,
+        description="If `truncated`: the largest fields, left out to keep `fields` within 16 KiB. Read the snapshot.",
+    )
     link: dict[str, str] | None = Field(
         default=None,
         exclude_if=lambda link: link is None,
@@ -99,12 +104,17 @@ class Event(Record):
 
     @property
     def fields(self) -> dict[str, Any]:
-        """Empty if `truncated`: read the snapshot then."""
+        """Incomplete if `truncated`: read the snapshot for the rest."""
         return self.data.fields or {}
 
     @property
     def truncated(self) -> bool:
         return self.data.truncated
+
+    @property
+    def omitted(self) -> list[str]:
+        """The changed fields whose values are left out. An earlier server leaves out all, and does not name them."""
+        return self.data.omitted or (self.data.changed if self.data.truncated else [])
 
     @property
     def link(self) -> dict[str, str] | None:

@@ -17,7 +17,7 @@ from substrate.errors import Invalid, SubstrateError, TooLarge
 from substrate.model import admission, jsontext, names, times
 from substrate.model.header import Header, Payload, read_change
 from substrate.model.limits import UNLIMITED
-from substrate.model.writes import Write
+from substrate.model.writes import UPDATES, Write
 
 WRITE_PATH = "/v1/observations"
 MAX_KEPT_BYTES = 32 * 2**20
@@ -42,8 +42,11 @@ class Proof(NamedTuple):
         return cls(bytes.fromhex(parts["public_key"]), parts["base"], bytes.fromhex(parts["signature"]), body)
 
 
-def check_request(body: bytes) -> None:
-    """Refuse a request whose proof could not be kept. What else is wrong with it is for the store to say."""
+def check_request(body: bytes) -> bool:
+    """Refuse what a signed request may not hold, and return whether its writes get a proof.
+
+    What else is wrong with it is for the store to say.
+    """
     writes = _writes(body)
     named = [write.get("entity") for write in writes if isinstance(write, dict)]
     entities = sorted({names.entity_name(name) for name in named if isinstance(name, str) and "/" in name})
@@ -56,13 +59,16 @@ def check_request(body: bytes) -> None:
         if isinstance(write, dict) and write.get("op") == "erase" and (len(writes) > 1 or _expects_fields(write)):
             raise Invalid(
                 "An erase keeps its proof, which would hold what it erases. Nothing was written. "
-                "Send a signed erase alone, and expect a version rather than fields."
+                "Send a signed erase alone, and expect a version rather than fields or where."
             )
+    if not all(map(_is_provable, writes)):
+        return False
     if len(writes) > 1 and len(writes) * len(body) > MAX_KEPT_BYTES:
         raise TooLarge(
             f"Each of these {len(writes):,} signed writes would keep the whole request of {len(body):,} bytes as its "
             f"proof; the limit is {MAX_KEPT_BYTES:,} bytes in all. Nothing was written. Send shorter arrays."
         )
+    return True
 
 
 def fault(header: Header, payload: Payload) -> str | None:
@@ -93,7 +99,7 @@ def _fault(header: Header, payload: Payload, proof: Proof) -> str | None:
             return "its signature does not cover the request's body"
     except HTTPMessageSignaturesException:
         return "the request in its proof is not the one that was signed"
-    if not any(_asked_for(Write.of(write), header, payload) for write in _writes(proof.body)):
+    if not any(_asked_for(Write.of(write), header, payload) for write in filter(_is_provable, _writes(proof.body))):
         return "it is not among the writes that its writer signed"
     return None
 
@@ -113,7 +119,15 @@ def _asked_for(write: Write, header: Header, payload: Payload) -> bool:
 
 
 def _expects_fields(write: dict[str, Any]) -> bool:
-    return isinstance(expect := write.get("expect"), dict) and bool(expect.get("fields"))
+    return isinstance(expect := write.get("expect"), dict) and bool(expect.get("fields") or expect.get("where"))
+
+
+def _is_provable(write: Any) -> bool:
+    """Whether every peer can check a proof of it. The first release refuses a key that it lacks, even an empty one."""
+    if not isinstance(write, dict):
+        return True
+    has_where = isinstance(expect := write.get("expect"), dict) and "where" in expect
+    return not has_where and write.keys().isdisjoint([*UPDATES, "scrub"])
 
 
 def _writes(body: bytes) -> list[Any]:

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import NamedTuple
 
-from substrate.errors import HasForks, SubstrateError
-from substrate.model import admission, entries, jsontext, names, schemas, times
+from substrate.errors import HasForks, SubstrateError, TooLarge
+from substrate.model import admission, entries, jsontext, names, schemas, times, updates
 from substrate.model.admission import Draft
 from substrate.model.entries import Entry
 from substrate.model.header import (
@@ -32,12 +32,13 @@ from substrate.model.merge import State, merge
 from substrate.model.records import Receipt, Writer
 from substrate.model.replicas import Arrival
 from substrate.model.writes import ForkSource, Write, locate
-from substrate.storage.commit import arrivals
+from substrate.storage.commit import arrivals, forks
+from substrate.storage.commit.allowance import Allowance
 from substrate.storage.database import Sql, WouldWait, chunks, marks, savepoint
 from substrate.storage.tables import erasure, field_indexes, history, links, log, snapshots
 from substrate.storage.tables.origins import Origin
 
-_NOTHING_TO_UNDO = nullcontext()
+_NOTHING_TO_UNDO = _NOT_TIMED = nullcontext()
 
 
 class Append(NamedTuple):
@@ -48,6 +49,7 @@ class Append(NamedTuple):
     proof: bytes | None = None
     key_owner: str | None = None  # whose idempotency keys these are, if not the writer's
     guard: Callable[[Batch, Write], None] | None = None  # may refuse each write, a cascaded one too
+    may_erase: Callable[[Batch, str], bool] | None = None  # which forks an erase takes account of, if not all
     then: Callable[[Sql, list[Receipt]], None] | None = None  # shares the transaction, and may still refuse
     arrivals: Sequence[Arrival] = ()  # observations from a peer; only the new ones get a receipt
     allow: Callable[[Batch, Arrival], None] | None = None  # may refuse each arrival that is new here
@@ -100,10 +102,11 @@ class Batch:
     def append(self, request: Append) -> list[Receipt]:
         """Stage a request. If it is refused, the batch is as it was."""
         receipts = []
+        allowance = Allowance(self._limits)
         with self._whole_or_nothing(request):
             for index, draft in enumerate(request.drafts):
                 try:
-                    receipts.append(self._append(request, draft))
+                    receipts.append(self._append(request, draft, allowance))
                 except SubstrateError as error:
                     raise locate(error, index, len(request.drafts)) from None
             if request.arrivals:
@@ -133,34 +136,40 @@ class Batch:
                 links.record(self.sql, read_header(entry.header), read_change(entry.change))
             links.follow_references(self.sql, entry.entity, before, after)
 
-    def _append(self, request: Append, draft: Draft, *, cascaded: bool = False) -> Receipt:
+    def _append(self, request: Append, draft: Draft, allowance: Allowance, *, cascaded: bool = False) -> Receipt:
         write = draft.write
         if request.guard:
             request.guard(self, write)
         key = (request.key_owner or request.writer.id, write.idempotency_key) if write.idempotency_key else None
         if key and (first := self._keys.get(key)):
             admission.check_replay(draft, first)
-            return entries.receipt(first, read_header(first.header), replayed=True)
+            return entries.receipt(first, read_header(first.header), replayed=True, updated=write.updated)
 
         before = self.state(write.entity)
-        shadowed = admission.admit(write, before)
+        with _NOT_TIMED if draft.where is None else allowance.checking():
+            shadowed = admission.admit(draft, before)
         change, inherits = read_change(draft.change), None
-        if write.op == "unpin":
+        if draft.updates:
+            change = updates.resolve(write.entity, change, jsontext.decode(draft.updates), before.fields)
+        elif write.op == "unpin":
             change["copied"] = {name: before.fields[name] for name in write.unset if name in before.fields}
         elif write.source:
             change["copied"], inherits = self._inherit(write.source)
         elif write.op == "erase" and not cascaded:
-            self._erase_forks(request, write)
-        encoded = jsontext.encode(change) if "copied" in change else draft.change
+            self._erase_forks(request, write, allowance)
+        encoded = jsontext.encode(change) if draft.updates or "copied" in change else draft.change
         payload = Payload(next(self._salts), encoded, draft.body, request.proof)
         header = self._header(request.writer, write, payload, before, shadowed, inherits)
         after, changed = merge(before, header, change)
         admission.check_size(write.entity, before, after, self._limits)
+        if draft.updates:
+            allowance.record(len(encoded))
         schema = self.state(_policy_of(write.entity)).fields.get("schema")
         if schema is not None and write.op in ("observe", "correct", "fork"):
             if self._at_once:  # Checking a schema can be slow, and the last group's receipts are waiting.
                 raise WouldWait
-            schemas.check_fields(write.entity, schema, after.fields)
+            with allowance.checking():
+                schemas.check_fields(write.entity, schema, after.fields)
 
         header_bytes = header.encode()
         entry = Entry(
@@ -178,11 +187,12 @@ class Batch:
             change=payload.change,
             proof=payload.proof,
             body=payload.body,
+            asked=updates.salted(payload.salt, draft.fingerprint) if draft.fingerprint else None,
         )
         self._stage(_Staged(entry, before, after), header, scrub=write.scrub and not self._scrub_later)
         if key:
             self._keys[key] = entry
-        return entries.receipt(entry, header, replayed=False)
+        return entries.receipt(entry, header, replayed=False, updated=write.updated)
 
     def _receive(self, request: Append, arrival: Arrival) -> Receipt:
         """Stage a peer's observation. Its origin checked `expect`, schemas and limits, so they are not checked here."""
@@ -256,10 +266,16 @@ class Batch:
         owner, state = history.past(self.sql, source.entity, source.version, source.observation)
         return state.fields, Inherited(entity=owner, count=state.version, frontier=dict(state.frontier))
 
-    def _erase_forks(self, request: Append, write: Write) -> None:
+    def _erase_forks(self, request: Append, write: Write, allowance: Allowance) -> None:
         self.flush()
-        forks = erasure.living_forks(self.sql, write.entity, self._limits.array_writes)
-        if forks and not write.cascade:
+        living = forks.living(self.sql, write.entity)
+        if request.may_erase:  # Someone else's fork must neither hold up the erasure, nor show in its outcome.
+            living = [fork for fork in living if request.may_erase(self, fork)]
+        if len(living) > (most := self._limits.array_writes):
+            raise TooLarge(
+                f"{write.entity} has more than {most:,} forks. Erase some of them first.", entity=write.entity
+            )
+        if living and not write.cascade:
             raise HasForks(
                 f"{write.entity} has forks, which hold copies of its fields. Nothing was erased. "
                 "Erase them first, or ask for a cascade.",
@@ -267,12 +283,12 @@ class Batch:
             )
         # The signature was over the first entity's erase, so it proves nothing about these.
         writer = request.writer.model_copy(update={"tier": "token"}) if request.proof else request.writer
-        for fork in reversed(forks):
+        for fork in reversed(living):
             [draft] = admission.draft(
                 [Write(entity=fork, op="erase", kind=write.kind, cascade=True, scrub=write.scrub)], self._limits
             )
             if not self.state(fork).erased:
-                self._append(request._replace(writer=writer, proof=None), draft, cascaded=True)
+                self._append(request._replace(writer=writer, proof=None), draft, allowance, cascaded=True)
 
     def _whole_or_nothing(self, request: Append) -> AbstractContextManager[None]:
         writes_early = bool(request.then or request.arrivals)
