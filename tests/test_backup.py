@@ -235,10 +235,10 @@ async def test_a_damaged_store_is_neither_backed_up_nor_moved(fresh, tmp_path, p
     assert not os.path.exists(tmp_path / "b") and sql(postgres, "SELECT count(*) FROM log") == [(0,)]
 
 
-def test_every_table_of_postgres_but_its_text_index_and_format_is_copied(postgres):
+def test_every_table_of_postgres_but_its_text_index_drafts_and_format_is_copied(postgres):
     open_database(postgres).close()
     found = {name for (name,) in sql(postgres, "SELECT tablename FROM pg_tables WHERE schemaname = 'substrate'")}
-    assert {name for name in found if not name.startswith("search_")} - {"store_format"} == {
+    assert {name for name in found if not name.startswith("search_")} - {"store_format", "drafts"} == {
         table.name for table in copying.tables()
     }
 

@@ -65,13 +65,18 @@ class State:
     """A snapshot, with what it takes to merge more into it. Treat it as frozen: enforcing that slows each write."""
 
     version: int = 0
-    updated_at: int = 0
+    times: Mapping[str, int] = field(default_factory=dict)  # when each observation in `frontier` was recorded
     frontier: Mapping[str, int] = field(default_factory=dict)  # the latest observation from each origin
     registers: Mapping[str, Register] = field(default_factory=dict)
     deletion: Register | None = None
     erased: bool = False
     _fields: dict[str, Any] | None = field(default=None, compare=False, repr=False)
     _encoded: bytes | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def updated_at(self) -> int:
+        """Each origin's latest write counts, and no earlier one, so a clock that was set right is believed again."""
+        return max(self.times.values(), default=0)
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -104,8 +109,8 @@ def merge(state: State, header: Header, change: Change) -> tuple[State, list[str
 
 
 def merge_all(state: State, observations: Iterable[tuple[Header, Change]]) -> State:
-    version, updated_at, deletion, erased = state.version, state.updated_at, state.deletion, state.erased
-    frontier, registers = dict(state.frontier), dict(state.registers)
+    version, deletion, erased = state.version, state.deletion, state.erased
+    times, frontier, registers = dict(state.times), dict(state.frontier), dict(state.registers)
     # While one origin writes on and has heard from no other, only its latest write of each field can matter.
     latest: dict[str, tuple[Header, bool, Any]] = {}
     last: Header | None = None
@@ -115,7 +120,8 @@ def merge_all(state: State, observations: Iterable[tuple[Header, Change]]) -> St
             _settle(registers, latest)
         last = header
         version += 1 + (header.inherits.count if header.inherits else 0)
-        updated_at, frontier[origin] = max(updated_at, header.recorded_at), max(frontier.get(origin, 0), seq)
+        if seq >= frontier.get(origin, 0):
+            times[origin], frontier[origin] = header.recorded_at, seq
         if erased or op == "erase":  # an erase wins over every other write, earlier or later
             registers, latest, deletion, erased = {}, {}, None, True
             continue
@@ -125,7 +131,7 @@ def merge_all(state: State, observations: Iterable[tuple[Header, Change]]) -> St
             write = Assignment(OBSERVE, header.recorded_at, origin, seq, op == "delete")
             deletion = assign(deletion, write, header.frontier)
     _settle(registers, latest)
-    return State(version, updated_at, frontier, registers, deletion, erased)
+    return State(version, times, frontier, registers, deletion, erased)
 
 
 def _settle(registers: dict[str, Register], latest: dict[str, tuple[Header, bool, Any]]) -> None:

@@ -19,17 +19,19 @@ def pack(state: State) -> bytes:
     }
     deletion = state.deletion and _pack(state.deletion)
     packed = [state.version, state.updated_at, state.frontier, registers, deletion, state.erased]
-    if len(state.frontier) > 1 and (conflicts := _conflicts(state)) and (not state.deleted or DELETED in conflicts):
-        packed.append(_CONFLICTED)
+    if len(state.frontier) > 1:  # With one origin, `updated_at` is its time, and nothing can conflict.
+        packed.append(state.times)
+        if (conflicts := _conflicts(state)) and (not state.deleted or DELETED in conflicts):
+            packed.append(_CONFLICTED)
     return jsontext.encode(packed)
 
 
 def unpack(encoded_fields: bytes, packed: bytes) -> State:
     fields = jsontext.decode(encoded_fields)
-    version, updated_at, frontier, registers, deletion, erased = jsontext.decode(packed)[:6]
+    version, updated_at, frontier, registers, deletion, erased, *rest = jsontext.decode(packed)
     return State(
         version,
-        updated_at,
+        rest[0] if rest else dict.fromkeys(frontier, updated_at),
         frontier,
         {name: _unpack(register, fields.get(name)) for name, register in registers.items()},
         deletion and _unpack(deletion, None),

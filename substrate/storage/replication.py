@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from substrate.model import names, replicas
+from substrate.model import compression, names, replicas
 from substrate.model.entries import Entry
-from substrate.model.limits import MAX_PAGE, PAGE_BYTES
+from substrate.model.limits import MAX_PAGE, PAGE_BYTES, StoreLimits
 from substrate.model.paging import Sees
 from substrate.model.records import Writer
 from substrate.model.replicas import Accepted, Arrival, Replica, ReplicaLike, ReplicaPage
@@ -52,9 +52,16 @@ async def accept(
     allow: Callable[[Batch, Arrival], None] | None = None,
 ) -> Accepted:
     """`allow` may refuse each observation that is new here."""
-    arrivals = await asyncio.to_thread(replicas.check, items, engine.limits)
+    arrivals = await asyncio.to_thread(_prepared, items, engine.limits)
     receipts = await engine.append(Append(writer, [], arrivals=arrivals, allow=allow)) if arrivals else []
     return Accepted(accepted=len(receipts), duplicates=len(arrivals) - len(receipts))
+
+
+def _prepared(items: Sequence[ReplicaLike], limits: StoreLimits) -> list[Arrival]:
+    return [
+        each._replace(payload=each.payload and each.payload._replace(body=compression.prepare(each.payload.body)))
+        for each in replicas.check(items, limits)
+    ]
 
 
 def _step(

@@ -7,8 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from substrate import Unavailable, connect
+from substrate import Incompatible, Unavailable, connect
 from substrate.storage.sqlite import schema
+from substrate.storage.sqlite.database import SqliteDatabase
 from tests.release.make_format_1 import STORED
 
 OPENS = """
@@ -66,21 +67,25 @@ def changes_that_the_log_allows(path):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-async def test_a_new_store_has_the_structure_of_a_released_one_in_the_same_format(
-    database, released, monkeypatch, format
-):
+def test_a_new_store_has_the_structure_of_a_released_one_in_the_same_format(database, released, monkeypatch, format):
     monkeypatch.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[:format])
-    async with connect(database), connect(released):
+    with closing(SqliteDatabase(database)), closing(SqliteDatabase(str(released))):
         assert structure(database) == structure(released)
 
 
 @pytest.mark.parametrize("format", FORMATS)
-async def test_the_logs_triggers_survive_every_migration(database, released, monkeypatch, format):
+def test_the_logs_triggers_survive_every_migration(released, monkeypatch, format):
     monkeypatch.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[:format])
-    for path in (database, released):
-        async with connect(path) as store:
-            await store.observe("t/1")
-        assert changes_that_the_log_allows(path) == []
+    SqliteDatabase(str(released)).close()
+    assert changes_that_the_log_allows(released) == []
+
+
+async def test_an_old_sqlite_is_refused_by_its_version_and_no_file_is_made(database, tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 36, 0))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.36.0")
+    with pytest.raises(Incompatible, match=r"SQLite 3\.36\.0.* needs 3\.37 or later"):
+        await connect(database).__aenter__()
+    assert list(tmp_path.iterdir()) == []
 
 
 async def test_a_migration_that_loses_a_trigger_would_be_noticed(released, monkeypatch):
@@ -122,7 +127,7 @@ async def test_processes_that_start_together_make_one_store_and_only_its_maker_l
 
 
 async def test_opening_an_up_to_date_store_does_not_load_sqlite_utils(released, processes):
-    async with connect(released):  # This brings it up to date, once there is a later format.
+    async with connect(released):  # This brings it up to date.
         pass
     opener = await processes.spawn(sys.executable, "-c", OPENS, str(released)).wait()
     assert (opener.code, opener.stdout.split()[1:]) == (0, ["False"])

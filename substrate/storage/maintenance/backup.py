@@ -2,6 +2,7 @@
 
 A backup is a SQLite file with the store's tables, under another application id so that nothing opens it as a store:
 two stores with one origin would give two observations one id. A restore takes a new origin for the same reason.
+Its bodies are not compressed, so that any SQLite tool can read them.
 A backup in an older format is migrated on a temporary copy, and is itself never written to.
 """
 
@@ -69,7 +70,7 @@ def back_up(database: Database, path: str) -> Backup:
         with database.read() as sql:
             if not origins.every(sql):
                 raise NotFound("This database holds no store, so there is nothing to back up. Check its address.")
-            fingerprint = copying.copy(sql, copy)
+            fingerprint = copying.copy(sql, copy, plain=True)
         copying.verified(copy, "No backup was made, since the store does not verify.")
         file.execute("CREATE TABLE backup (taken_at INTEGER NOT NULL, fingerprint TEXT NOT NULL) STRICT")
         file.execute("INSERT INTO backup VALUES (?, ?)", (taken_at, fingerprint))
@@ -143,6 +144,7 @@ def _describe(sql: Sql) -> Backup:
 @contextmanager
 def _opened(path: str) -> Iterator[Sql]:
     """The backup's tables, checked, in the current format."""
+    sqlite_schema.check_library()
     file = Path(path).expanduser()
     if not file.is_file():
         raise NotFound(f"There is no file at {path}. Name one that `substrate backup` made.")

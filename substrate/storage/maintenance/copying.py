@@ -15,26 +15,33 @@ from substrate.storage.database import Row, Sql, marks, undecodable
 from substrate.storage.maintenance import verification
 from substrate.storage.sqlite import schema as sqlite_schema
 from substrate.storage.sqlite.schema import Table
-from substrate.storage.tables import origins
+from substrate.storage.tables import log, origins
 
 T = TypeVar("T")
 
 _REBUILT = "search_"  # each database has its own kind of text index, and the next search derives it again
+_FLEETING = "drafts"
 _SUMS = 2**256
 
 
 def tables(version: int | None = None) -> list[Table]:
     """The tables that a copy holds, in a format that is by default the current one."""
-    copied = [table for table in sqlite_schema.tables(version) if not table.name.startswith(_REBUILT)]
+    every = sqlite_schema.tables(version)
+    copied = [table for table in every if not table.name.startswith(_REBUILT) and table.name != _FLEETING]
     assert all(table.keys != ["rowid"] for table in copied), "A table needs a primary key to be copied by."
     return copied
 
 
-def copy(source: Sql, target: Sql) -> str:
-    """Copy every row into an empty database and read it back. Returns the fingerprint that both now have."""
+def copy(source: Sql, target: Sql, *, plain: bool = False) -> str:
+    """Copy every row into an empty database and read it back. Returns the copy's fingerprint.
+
+    Its large bodies are compressed, unless it is to be `plain`.
+    """
     total = 0
     for table in tables():
         for rows in _pages(source, table):
+            if table.name == "log":
+                rows = list(map(log.plain_row if plain else log.compressed_row, rows))
             target.insert(table.name, table.columns, rows)
             total += _sum(table, rows)
     if (written := fingerprint(target)) != f"{total % _SUMS:064x}":
@@ -65,6 +72,8 @@ def holds_store(sql: Sql) -> bool:
 def _pages(sql: Sql, table: Table) -> Iterator[list[Row]]:
     keys, places = ", ".join(table.keys), marks(len(table.keys))
     size = " + ".join(["0", *(f"coalesce(length({column}), 0)" for column in table.sized)])
+    if "body_size" in table.columns:
+        size += " + coalesce(body_size, 0)"
     rest, after = f"FROM {table.name} ORDER BY {keys} LIMIT ?", list[object]()
     while sizes := sql.all(f"SELECT {size} {rest}", *after, MAX_PAGE):
         count = used = 0

@@ -51,7 +51,7 @@ class _Walk:
                 await engine.read(partial(self._step, last=last))
             except Corrupt:
                 if self._rows == 1:
-                    raise self._damage(self.position + 1, "the database file cannot be read there") from None
+                    raise self._damage(self.position + 1, "what is stored there cannot be read") from None
                 self._rows = 1
 
     def _step(self, sql: Sql, last: int) -> None:

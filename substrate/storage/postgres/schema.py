@@ -4,8 +4,10 @@ Each TEXT column is created with COLLATE "C", so that names sort by code point w
 """
 
 import re
+from collections.abc import Callable, Sequence
 
 from substrate.errors import Incompatible
+from substrate.storage import upgrading
 from substrate.storage.database import too_new
 from substrate.storage.postgres.session import SCHEMA, Session
 
@@ -24,7 +26,10 @@ PAYLOADS = {
         "key_owner",
         "idempotency_key",
         "asked",
+        "body_size",
+        "body_frame",
     ),
+    "drafts": ("value",),
     "field_values": ("value",),
     "snapshots": ("fields", "state"),
     "past_snapshots": ("fields", "state"),
@@ -110,8 +115,15 @@ _FORMAT_1 = [
     )""",
 ]
 
-_FORMAT_2 = [
-    "ALTER TABLE log ADD asked BYTEA",
+Step = str | Callable[[upgrading.Execute], None]
+
+_FORMAT_2: list[Step] = [
+    upgrading.to_format_2,  # It comes first, since readers wait from the first ALTER TABLE to the commit.
+    "ALTER TABLE log ADD asked BYTEA, ADD body_size BIGINT, ADD body_frame BYTEA",
+    # Outside the log, and in no copy. `generation` changes when the value is replaced, and not when it is added to.
+    """CREATE UNLOGGED TABLE drafts (
+        entity TEXT PRIMARY KEY, generation BIGINT NOT NULL, updated_at BIGINT NOT NULL, value BYTEA NOT NULL
+    )""",
     "ALTER TABLE subscriptions ADD first_missed BIGINT",
     "CREATE TABLE field_indexes (id BIGINT PRIMARY KEY, type TEXT NOT NULL, field TEXT NOT NULL, built_through TEXT)",
     """CREATE TABLE field_values (
@@ -120,7 +132,7 @@ _FORMAT_2 = [
     )""",
 ]
 
-MIGRATIONS = [_FORMAT_1, _FORMAT_2]
+MIGRATIONS: list[Sequence[Step]] = [_FORMAT_1, _FORMAT_2]
 
 
 def stored_format(session: Session, name: str) -> int:
@@ -150,8 +162,12 @@ def migrate(session: Session, name: str) -> None:
     # Not IF NOT EXISTS, which needs the right to create a schema even when it is there.
     if not session.script(f"SELECT 1 FROM pg_namespace WHERE nspname = '{SCHEMA}'"):
         session.script(f"CREATE SCHEMA {SCHEMA}")
-    for statements in pending:
-        session.script(re.sub(r"\bTEXT\b", 'TEXT COLLATE "C"', ";".join(statements)))
+    for steps in pending:
+        for step in steps:
+            if isinstance(step, str):
+                session.script(re.sub(r"\bTEXT\b", 'TEXT COLLATE "C"', step))
+            else:
+                step(lambda statement, parameters: session.rows(session.execute(statement, parameters)))
     for table, columns in PAYLOADS.items():  # The planner's statistics would keep samples of erased values.
         session.script(f"ALTER TABLE {table} " + ",".join(f"ALTER {column} SET STATISTICS 0" for column in columns))
     session.script(f"DELETE FROM store_format; INSERT INTO store_format VALUES ({len(MIGRATIONS)})")

@@ -16,9 +16,10 @@ _STRETCH = "entity = ? AND version >= ? AND version < ? ORDER BY version"
 _SMALL_BYTES = PAGE_BYTES // MAX_PAGE
 _IF_SMALL = f"CASE WHEN {log.WHOLE_SIZE} <= {_SMALL_BYTES} THEN"
 _CONTENTS = (
-    f"SELECT version, foreign_id, header, {log.WHOLE_SIZE}, {_IF_SMALL} change END, {_IF_SMALL} body END "
-    f"FROM log WHERE {_STRETCH}"
+    f"SELECT version, foreign_id, header, {log.WHOLE_SIZE}, {_IF_SMALL} change END, {_IF_SMALL} body END, "
+    f"body_size, {_IF_SMALL} body_frame END FROM log WHERE {_STRETCH}"
 )
+_LARGE = "SELECT change, body, body_frame FROM log WHERE entity = ? AND version = ?"
 
 
 class Stretch(NamedTuple):
@@ -70,15 +71,16 @@ def contents(sql: Sql, stretch: Stretch, room: int) -> tuple[list[Content], int]
     """One query brings all the small payloads, which together cannot overfill a page. Large ones follow singly."""
     entity, start, end, shift, blank = stretch
     items = []
-    for version, (stored, foreign_id, header, size, change, body) in enumerate(
+    for version, (stored, foreign_id, header, size, change, body, body_size, frame) in enumerate(
         sql.all(_CONTENTS, entity, start, end), start
     ):
         if stored != version or room <= 0:
             break
         if blank:
-            change = body = None
+            change = body = frame = None
         elif size > _SMALL_BYTES:
-            [(change, body)] = sql.all("SELECT change, body FROM log WHERE entity = ? AND version = ?", entity, version)
+            [(change, body, frame)] = sql.all(_LARGE, entity, version)
+        body = log.plain_body(body, body_size, frame)
         room -= size
         origin, kind = foreign_id and foreign_id.partition("-")[0], read_kind(header)
         fields = entries.written_fields(jsontext.decode(change)) if change else {}

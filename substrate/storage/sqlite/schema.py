@@ -14,6 +14,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 from substrate.errors import Incompatible
+from substrate.storage import upgrading
 from substrate.storage.database import too_new
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 APPLICATION_ID = 0x53554253  # "SUBS"
 BACKUP_ID = 0x5355424B  # "SUBK"
+OLDEST_LIBRARY = (3, 37)  # the first with strict tables
 
 
 def _format_1(db: sqlite_utils.Database) -> None:
@@ -121,7 +123,11 @@ def _format_1(db: sqlite_utils.Database) -> None:
 
 
 def _format_2(db: sqlite_utils.Database) -> None:
-    db.table("log").add_column("asked", bytes)
+    upgrading.to_format_2(lambda statement, parameters: db.execute(statement, parameters).fetchall())
+    # A body's size comes before its frame, or SQLite would have to read through the frame to reach it.
+    db.table("log").add_column("asked", bytes).add_column("body_size", int).add_column("body_frame", bytes)
+    # Outside the log, and in no copy. `generation` changes when the value is replaced, and not when it is added to.
+    _create_table(db, "drafts", "entity", entity=str, generation=int, updated_at=int, value=bytes)
     db.table("subscriptions").add_column("first_missed", int)
     _create_table(db, "field_indexes", "id", id=int, type=str, field=str, built_through=str | None)
     db.execute("""CREATE TABLE field_values (
@@ -138,6 +144,14 @@ class Table(NamedTuple):
     columns: list[str]
     keys: list[str]
     sized: list[str]  # the columns whose values can be long
+
+
+def check_library() -> None:
+    if sqlite3.sqlite_version_info < OLDEST_LIBRARY:
+        raise Incompatible(
+            f"This Python uses SQLite {sqlite3.sqlite_version}, and a store or backup in a file needs "
+            f"{'.'.join(map(str, OLDEST_LIBRARY))} or later. Nothing was changed. Use a Python with a newer SQLite."
+        )
 
 
 def stored_format(connection: sqlite3.Connection, path: str) -> int:
@@ -190,6 +204,7 @@ def _described(table: sqlite_utils.db.Table) -> Table:
 def _with_utils(connection: sqlite3.Connection) -> sqlite_utils.Database:
     import sqlite_utils  # It is slow to load, and opening an up-to-date store does not need it.
 
+    check_library()
     # The connection may go on to write the log, so neither a setting nor an installed plugin may change it.
     return sqlite_utils.Database(connection, recursive_triggers=False, execute_plugins=False)
 

@@ -1,23 +1,67 @@
-"""Reading rows of the log, in pages that are bounded in rows and in bytes."""
+"""Adding rows to the log, and reading them in pages that are bounded in rows and in bytes.
+
+A large body may be stored compressed. Entries hold the plain bytes, and sizes count them.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from substrate.errors import CursorAhead
-from substrate.model import names
+from substrate.model import compression, names
 from substrate.model.entries import Entry
 from substrate.model.header import read_header
 from substrate.model.limits import MAX_PAGE, MAX_POSITION, PAGE_BYTES
-from substrate.storage.database import Sql, marks
+from substrate.storage.database import Row, Sql, marks
 
-_WHOLE = ", ".join(Entry._fields)
+COLUMNS = (*Entry._fields, "body_size", "body_frame")
+_BODY = COLUMNS.index("body")
+# What `body` holds beside a frame. It is not JSON, so an earlier release that still has the store open fails to read
+# it, rather than take the body for absent.
+_IN_FRAME = b"zstd"
+_WHOLE = ", ".join(COLUMNS)
 _WITHOUT_BODY = ", ".join([*Entry._fields[:-3], "NULL", "NULL", "NULL"])
 _CHANGE_SIZE = "length(changed) + coalesce(length(change), 0)"
-WHOLE_SIZE = f"{_CHANGE_SIZE} + coalesce(length(proof), 0) + coalesce(length(body), 0)"
+WHOLE_SIZE = f"{_CHANGE_SIZE} + coalesce(length(proof), 0) + coalesce(body_size, length(body), 0)"
 
 
 def insert(sql: Sql, entries: Sequence[Entry]) -> None:
-    sql.insert("log", Entry._fields, entries)
+    sql.insert("log", COLUMNS, [_row(entry) for entry in entries])
+
+
+def _row(entry: Entry) -> Row:
+    if isinstance(body := entry.body, compression.Compressed):
+        return *entry[:_BODY], _IN_FRAME, *entry[_BODY + 1 :], len(body), body.frame
+    return *entry, None, None
+
+
+def _entry(row: Row) -> Entry:
+    if row[-1] is None:
+        return Entry._make(row[:-2])
+    return Entry._make((*row[:_BODY], plain_body(row[_BODY], *row[-2:]), *row[_BODY + 1 : -2]))
+
+
+def plain_body(body: bytes | None, size: int | None, frame: bytes | None) -> bytes | None:
+    """A body, from its three columns. Raises `ValueError` if they are damaged."""
+    if frame is None:
+        return body
+    if body != _IN_FRAME:
+        raise ValueError("A compressed body is not marked as one.")
+    return compression.expand(frame, size)
+
+
+def plain_row(row: Row) -> Row:
+    """A row of `COLUMNS` with its body not compressed. A damaged one stays as it is, for `verify` to name."""
+    try:
+        return row if row[-1] is None else _row(_entry(row))
+    except ValueError:
+        return row
+
+
+def compressed_row(row: Row) -> Row:
+    """A row of `COLUMNS` with its body compressed, if that pays."""
+    if row[-1] is not None:
+        return row
+    return _row(_entry(row)._replace(body=compression.prepare(row[_BODY])))
 
 
 def last_position(sql: Sql) -> int:
@@ -48,7 +92,7 @@ def check_cursor(sql: Sql, after: int) -> int:
 def select(sql: Sql, clauses: str, *parameters: Any, bodies: bool = False) -> list[Entry]:
     """The entries that the clauses after WHERE give. The caller bounds them."""
     rows = sql.all(f"SELECT {_WHOLE if bodies else _WITHOUT_BODY} FROM log WHERE {clauses}", *parameters)
-    return list(map(Entry._make, rows))
+    return list(map(_entry if bodies else Entry._make, rows))
 
 
 def sizes(sql: Sql, clauses: str, *parameters: Any, bodies: bool = False) -> list[tuple[int, int]]:
