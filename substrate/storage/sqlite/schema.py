@@ -129,6 +129,9 @@ def _format_2(db: sqlite_utils.Database) -> None:
     # Outside the log, and in no copy. `generation` changes when the value is replaced, and not when it is added to.
     _create_table(db, "drafts", "entity", entity=str, generation=int, updated_at=int, value=bytes)
     db.table("subscriptions").add_column("first_missed", int)
+    db.table("subscriptions").add_column("last_missed", int)
+    db.table("subscriptions").create_index(["owner", "id"], "subscriptions_by_owner")
+    _create_table(db, "subscription_changes", "id", id=int, changes=int)
     _create_table(db, "field_indexes", "id", id=int, type=str, field=str, built_through=str | None)
     db.execute("""CREATE TABLE field_values (
         field_index INTEGER NOT NULL, value BLOB NOT NULL, entity TEXT NOT NULL,
