@@ -12,7 +12,7 @@ from substrate.errors import (
     NotFound,
     TooLarge,
 )
-from substrate.model import jsontext, times, updates
+from substrate.model import jsontext, times, unset_names, updates
 from substrate.model.entries import Entry
 from substrate.model.header import Change, read_change, read_header
 from substrate.model.limits import StoreLimits
@@ -90,6 +90,7 @@ def check_size(entity: str, before: State, after: State, limits: StoreLimits) ->
     # One that is over the limit already, after a merge or a change of limit, may still shrink.
     if size > limits.snapshot_bytes and size > len(before.encoded_fields):
         raise _too_many_fields(entity, size, limits)
+    unset_names.check(entity, before, after, limits)
 
 
 def check_replay(again: Draft, first: Entry) -> None:

@@ -17,10 +17,10 @@ def die(*_):
 def in_mid_copy():
     copy = copying.copy
 
-    def first_page_only(source, target):
+    def first_page_only(source, target, **options):
         insert = target.insert
         target.insert = lambda *rows: die(insert(*rows))
-        copy(source, target)
+        copy(source, target, **options)
 
     copying.copy = first_page_only
 

@@ -77,6 +77,7 @@ class SqliteDatabase:
     poll_seconds = 0.025
 
     def __init__(self, path: str) -> None:
+        schema.check_library()
         self._path = os.path.realpath(os.path.expanduser(path))  # every name for the file must share one lock
         self._readers: list[sqlite3.Connection] = []
         self._writing = threading.Lock()

@@ -34,7 +34,8 @@ def destroy(sql: Sql, entity: str, position: int, *, scrub: bool) -> None:
         return
     sql.run(
         "UPDATE log SET salt = NULL, change = NULL, proof = NULL, body = NULL, changed = ?, target = NULL, "
-        "target_type = NULL, key_owner = NULL, idempotency_key = NULL, asked = NULL "
+        "target_type = NULL, key_owner = NULL, idempotency_key = NULL, asked = NULL, body_size = NULL, "
+        "body_frame = NULL "
         "WHERE entity = ? AND position != ?",
         b"[]",
         entity,
@@ -42,6 +43,7 @@ def destroy(sql: Sql, entity: str, position: int, *, scrub: bool) -> None:
     )
     for table, column in (("past_snapshots", "entity"), ("embeddings", "entity"), ("links", "source")):
         sql.run(f"DELETE FROM {table} WHERE {column} = ?", entity)
+    sql.run("DELETE FROM drafts WHERE entity = ?", entity)
     sql.texts.drop(entity)
 
 
