@@ -125,6 +125,8 @@ _FORMAT_2: list[Step] = [
         entity TEXT PRIMARY KEY, generation BIGINT NOT NULL, updated_at BIGINT NOT NULL, value BYTEA NOT NULL
     )""",
     "ALTER TABLE subscriptions ADD first_missed BIGINT",
+    # Words are split differently from here on, so the text index starts again.
+    "TRUNCATE search_documents, search_words, search_progress",
     "ALTER TABLE subscriptions ADD last_missed BIGINT",
     "CREATE INDEX subscriptions_by_owner ON subscriptions (owner, id)",
     "CREATE TABLE subscription_changes (id BIGINT PRIMARY KEY, changes BIGINT NOT NULL)",

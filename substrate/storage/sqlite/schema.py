@@ -129,6 +129,12 @@ def _format_2(db: sqlite_utils.Database) -> None:
     # Outside the log, and in no copy. `generation` changes when the value is replaced, and not when it is added to.
     _create_table(db, "drafts", "entity", entity=str, generation=int, updated_at=int, value=bytes)
     db.table("subscriptions").add_column("first_missed", int)
+    # Words are split differently from here on, so the text index starts again.
+    db.execute("DROP TABLE search_words")
+    db.execute("DELETE FROM search_documents")
+    db.execute("DELETE FROM search_progress")
+    db.execute("CREATE VIRTUAL TABLE search_words USING fts5 (words, tokenize = 'ascii')")
+    db.execute("CREATE VIRTUAL TABLE search_words_uses USING fts5vocab (search_words, instance)")
     db.table("subscriptions").add_column("last_missed", int)
     db.table("subscriptions").create_index(["owner", "id"], "subscriptions_by_owner")
     _create_table(db, "subscription_changes", "id", id=int, changes=int)
