@@ -98,7 +98,7 @@ class Worker:
             self._notice_run(event)
 
     def _notice_run(self, event: Event) -> None:
-        if (expiry := event.fields.get("lease_expires_at")) and not event.fields.get("stop"):
+        if (expiry := event.fields.get("lease_expires_at")) and not (event.truncated or event.fields.get("stop")):
             with contextlib.suppress(TypeError, ValueError):
                 self._look_in(event.entity_id, _seconds_until(datetime.fromisoformat(expiry)))
                 return

@@ -60,7 +60,7 @@ def problems(schema: Mapping[str, Any], value: Any, most: int = 10) -> list[Prob
     from jsonschema_rs import ValidationError
 
     validator, _, levels = _compile(json.dumps(schema))
-    if levels and _deeper_than(value, _MAX_LEVELS_TO_CHECK // levels):
+    if levels and deeper_than(value, _MAX_LEVELS_TO_CHECK // levels):
         return [Problem("$", "is nested too deeply for this schema", "on how deeply a value may nest")]
     _reached.set([])
     errors = []
@@ -77,7 +77,7 @@ def problems(schema: Mapping[str, Any], value: Any, most: int = 10) -> list[Prob
     return [_problem(schema, error) for error in errors[:most]]
 
 
-def _deeper_than(value: Any, levels: int) -> bool:
+def deeper_than(value: Any, levels: int) -> bool:
     level = [value]
     while level and levels:
         containers = (each for each in level if isinstance(each, dict | list | tuple))

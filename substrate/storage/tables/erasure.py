@@ -5,25 +5,8 @@ This removes the rows' content. `Database.scrub` then removes what the database 
 
 from collections.abc import Collection
 
-from substrate.errors import TooLarge
 from substrate.model.header import read_header
 from substrate.storage.database import Sql, chunks, marks
-
-
-def living_forks(sql: Sql, entity: str, most: int) -> list[str]:
-    """The forks that hold copies of the entity's fields, and their forks in turn."""
-    found, waiting = {entity: None}, [entity]
-    while waiting:
-        statement = (
-            "SELECT entity FROM log WHERE forked_from = ? AND entity NOT IN (SELECT entity FROM erasures) "
-            "ORDER BY position LIMIT ?"
-        )
-        forks = [fork for (fork,) in sql.all(statement, waiting.pop(), most + 1) if fork not in found]
-        found |= dict.fromkeys(forks)
-        waiting += forks
-        if len(found) > most + 1:
-            raise TooLarge(f"{entity} has more than {most:,} forks. Erase some of them first.", entity=entity)
-    return list(found)[1:]
 
 
 def destroy(sql: Sql, entity: str, position: int, *, scrub: bool) -> None:
