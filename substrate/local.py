@@ -144,11 +144,13 @@ class LocalStore(Store):
             database.close()
             raise
         self._opened = engine, Feed(engine)
+        self._indexer = searching.Indexer(engine)
 
     async def _close(self) -> None:
         if self._opened:
             engine, feed = self._opened
             self._opened = None
+            self._indexer.stop()
             await engine.close()
             await feed.close()
 
@@ -208,7 +210,7 @@ class LocalStore(Store):
 
     @_implements(ops.SEARCH)
     async def _search(self, asked: args.SearchQuery) -> SearchPage:
-        return await searching.search(self.engine, self._read, asked)
+        return await searching.search(self.engine, self._indexer, self._read, asked)
 
     @_implements(ops.SAVE_EMBEDDINGS)
     async def _save_embeddings(self, new: NewEmbeddings) -> None:

@@ -7,6 +7,7 @@ import click
 
 from substrate.cli import kit
 from substrate.cli.read import content, print_snapshots
+from substrate.model.records import SearchPage
 from substrate.store import Store
 
 
@@ -51,9 +52,22 @@ async def timeline(store: Store, types: Sequence[str], as_json: bool, **options:
 @click.argument("words", nargs=-1, required=True)
 @click.option("--type", metavar="TYPE", help="Only this type of entity.")
 @click.option("--semantic", is_flag=True, help="Rank by meaning. Needs `substrate embed`.")
+@click.option("--wait", is_flag=True, help="After a large import: wait until all of it is indexed.")
 @click.option("--limit", type=click.IntRange(min=1), default=20, show_default=True, metavar="N", help="Show at most N.")
 @kit.json_option
 @kit.with_store()
-async def search(store: Store, words: Sequence[str], as_json: bool, **options: Any) -> None:
+async def search(store: Store, words: Sequence[str], wait: bool, as_json: bool, **options: Any) -> None:
     """Find entities by the text of their fields."""
-    await print_snapshots(kit.paged(store.search, " ".join(words), **options), as_json=as_json)
+    behind = False
+
+    async def fetch(**asked: Any) -> SearchPage:
+        nonlocal behind
+        page = await store.search(" ".join(words), **asked)
+        while wait and page.behind:  # Each search indexes some more.
+            page = await store.search(" ".join(words), **asked)
+        behind |= page.behind
+        return page
+
+    await print_snapshots(kit.paged(fetch, **options), as_json=as_json)
+    if behind:
+        kit.note("Recent changes are not all indexed yet, so matches may be missing. Add --wait to index them first.")

@@ -80,7 +80,8 @@ class Search(Call):
 
     async def run(self, caller: Caller) -> Json:
         found = await caller.store.search(self.query, type=self.type, after=self.after, limit=self.limit)
-        return replies.page(found, replies.snapshot)
+        behind = {"behind": True, "note": "Recent changes are still being indexed. Search again for any missing."}
+        return replies.page(found, replies.snapshot) | (behind if found.behind else {})
 
 
 class GetHistory(Call):

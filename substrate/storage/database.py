@@ -11,7 +11,6 @@ from substrate.errors import Incompatible, SubstrateError, Unavailable
 Row = tuple[Any, ...]
 T = TypeVar("T")
 
-PREFIX_LETTERS = 3
 LAST_CHARACTER = "\U0010ffff"
 IN_DOUBT = "The write may or may not be saved. Send it again with the same idempotency key, or read the entity first."
 _ROWS_A_STATEMENT = 64
@@ -20,17 +19,18 @@ _ROWS_A_STATEMENT = 64
 class Texts(Protocol):
     """The full-text index. The caller gives words already normalised, and separated by spaces."""
 
-    def add(self, entity: str, type: str, words: str) -> None: ...
+    def add(self, documents: Sequence[tuple[str, str, str]]) -> None:
+        """Each is an entity that is not in the index, its type and its words."""
 
-    def drop(self, entity: str) -> None: ...
+    def drop(self, *entities: str) -> None: ...
 
     def clear(self) -> None: ...
 
-    def matching(self, words: Sequence[str], type: str | None, *, ranked: bool, skip: int, limit: int) -> list[str]:
-        """The entities that have every word, the best first or else by name.
+    def uses(self, word: str, most: int) -> int:
+        """How many entries a search for the word must read. Counting stops at `most`."""
 
-        A word of `PREFIX_LETTERS` or more also matches those that begin with it.
-        """
+    def matching(self, words: Sequence[str], type: str | None, *, ranked: bool, skip: int, limit: int) -> list[str]:
+        """The entities that have every word, the best first or else by name. See `words.is_prefix`."""
 
 
 class Sql(Protocol):

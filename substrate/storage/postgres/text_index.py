@@ -5,17 +5,23 @@ PostgreSQL's own text search would rank in another order, and refuses a large do
 
 from collections.abc import Sequence
 
-from substrate.storage.database import LAST_CHARACTER, PREFIX_LETTERS, Sql
+from substrate.model.words import is_prefix
+from substrate.storage.database import LAST_CHARACTER, Sql, chunks, marks
 
 _ADD = """
-    WITH added AS (INSERT INTO search_documents (entity, type, length) VALUES (?, ?, ?) RETURNING id)
+    WITH given (entity, type, length, words) AS (VALUES {rows}),
+    added AS (
+        INSERT INTO search_documents (entity, type, length) SELECT entity, type, length FROM given RETURNING id, entity
+    )
     INSERT INTO search_words (word, document, uses)
-    SELECT word, id, count(*) FROM added, unnest(string_to_array(?, ' ')) AS word GROUP BY word, id
+    SELECT word, id, count(*) FROM added JOIN given USING (entity), unnest(string_to_array(words, ' ')) AS word
+    GROUP BY word, id
 """
 _DROP = """
-    WITH dropped AS (DELETE FROM search_documents WHERE entity = ? RETURNING id)
-    DELETE FROM search_words WHERE document = (SELECT id FROM dropped)
+    WITH dropped AS (DELETE FROM search_documents WHERE entity IN ({entities}) RETURNING id)
+    DELETE FROM search_words WHERE document = ANY (ARRAY(SELECT id FROM dropped))
 """
+_USES = "SELECT count(*) FROM (SELECT FROM search_words WHERE word BETWEEN ? AND ? LIMIT ?) AS some_uses"
 _HITS = "SELECT {term} AS term, document, sum(uses)::float8 AS uses FROM search_words WHERE word BETWEEN ? AND ? "
 _MATCHING = """
     SELECT entity
@@ -34,18 +40,24 @@ class PostgresTexts:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
-    def add(self, entity: str, type: str, words: str) -> None:
-        self._sql.run(_ADD, entity, type, len(words.split()), words)
+    def add(self, documents: Sequence[tuple[str, str, str]]) -> None:
+        for some in chunks(documents, 100):
+            values = [value for entity, type, words in some for value in (entity, type, len(words.split()), words)]
+            self._sql.run(_ADD.format(rows=",".join(["(?, ?, ?::bigint, ?)"] * len(some))), *values)
 
-    def drop(self, entity: str) -> None:
-        self._sql.run(_DROP, entity)
+    def drop(self, *entities: str) -> None:
+        for some in chunks(entities):
+            self._sql.run(_DROP.format(entities=marks(len(some))), *some)
 
     def clear(self) -> None:
         self._sql.run("DELETE FROM search_documents")
         self._sql.run("DELETE FROM search_words")
 
+    def uses(self, word: str, most: int) -> int:
+        return int(self._sql.all(_USES, word, word + LAST_CHARACTER * is_prefix(word), most)[0][0])
+
     def matching(self, words: Sequence[str], type: str | None, *, ranked: bool, skip: int, limit: int) -> list[str]:
         hits = " UNION ALL ".join(f"{_HITS.format(term=term)} GROUP BY document" for term in range(len(words)))
         statement = _MATCHING.format(hits=hits, totals=_TOTALS if ranked else "", score=_SCORE if ranked else "")
-        ranges = [end for word in words for end in (word, word + LAST_CHARACTER * (len(word) >= PREFIX_LETTERS))]
+        ranges = [end for word in words for end in (word, word + LAST_CHARACTER * is_prefix(word))]
         return [entity for (entity,) in self._sql.all(statement, *ranges, type, len(words), limit, skip)]

@@ -8,12 +8,16 @@ from substrate.errors import Conflict
 from substrate.model import names, paging
 from substrate.model.embeddings import NewEmbeddings
 from substrate.model.limits import MAX_PAGE
-from substrate.model.records import Page, Snapshot
+from substrate.model.records import SearchPage
 from substrate.storage.database import Sql
 from substrate.storage.reads import search
 from substrate.storage.tables import snapshots
 
 _COLUMNS = ("entity", "type", "model", "version", "vector")
+_VECTORS = f"""
+    SELECT entity, vector FROM embeddings WHERE entity >= ? AND entity < ? AND length(vector) = ?
+    AND (SELECT deleted FROM snapshots WHERE snapshots.entity = embeddings.entity) = 0 ORDER BY entity LIMIT {MAX_PAGE}
+"""
 
 
 def save(sql: Sql, new: NewEmbeddings) -> None:
@@ -43,22 +47,15 @@ def page(
     after: str | None,
     limit: int,
     sees: paging.Sees = None,
-) -> Page[Snapshot]:
-    """The nearest snapshots, by a scan of every vector."""
+) -> SearchPage:
+    """The nearest snapshots, by a scan of every vector that the caller may read."""
 
-    def scored() -> Iterator[tuple[float, str]]:
-        last = ""
-        while rows := sql.all(
-            "SELECT e.entity, vector FROM embeddings e JOIN snapshots s ON s.entity = e.entity WHERE e.entity > ? "
-            f"AND deleted = 0 AND e.type = coalesce(?, e.type) AND length(vector) = ? "
-            f"ORDER BY e.entity LIMIT {MAX_PAGE}",
-            last,
-            type,
-            4 * dimensions,
-        ):
-            last = rows[-1][0]
+    def scored(low: str, high: str) -> Iterator[tuple[float, str]]:
+        while rows := sql.all(_VECTORS, low, high, 4 * dimensions):
+            low = search.just_after(rows[-1][0])
             if rows := [row for row in rows if not sees or sees(row[0])]:
                 yield from zip(score([vector for _, vector in rows]), (entity for entity, _ in rows), strict=True)
 
-    nearest = heapq.nlargest(search.offset(after) + limit + 1, scored())
+    every = (each for low, high in search.ranges(type, sees) for each in scored(low, high))
+    nearest = heapq.nlargest(search.offset(after) + limit + 1, every)
     return search.results(sql, (entity for _, entity in nearest), after, limit)
