@@ -147,17 +147,17 @@ def unlink(relation: str, to: str, **given: Any) -> None:
 @click.command(epilog=kit.examples("substrate erase person/7", "substrate erase run/dec --cascade --yes"))
 @click.argument("entity")
 @click.option("--cascade", is_flag=True, help="Erase its forks too.")
-@click.option("--no-scrub", "scrub", flag_value=False, default=True, help="Leave its bytes for `substrate scrub`.")
+@click.option("--no-scrub", is_flag=True, help="Leave its bytes for `substrate scrub`.")
 @click.option("--yes", is_flag=True, help="Do not ask first.")
 @_write_options
-def erase(yes: bool, **given: Any) -> None:
+def erase(yes: bool, no_scrub: bool, **given: Any) -> None:
     """Destroy all of an entity's content, for good.
 
     Its name can never be used again. To hide it and keep its history, use delete.
     """
     if not yes:
         click.confirm(f"Erase {kit.plain(given['entity'])}? This cannot be undone.", abort=True, err=True)
-    _send("erase", **given)
+    _send("erase", scrub=not no_scrub, **given)
 
 
 def _send(

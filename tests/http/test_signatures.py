@@ -90,6 +90,21 @@ async def test_a_signed_erasure_takes_the_proofs_and_still_verifies(fixer, local
     assert (await local.verify()).ok
 
 
+async def test_a_signed_request_that_not_every_peer_could_check_has_the_tier_token(fixer, local, server, key, http):
+    await fixer.observe("bug/1", {"n": 1}, merge={})
+    await fixer.write_all([{"entity": "bug/1", "fields": {"a": 1}}, {"entity": "bug/1", "increment": {"n": 1}}])
+    await fixer.observe("bug/1", {"a": 2}, expect={"where": {"n": 2}})
+    url = f"{server.url}/v1/observations"
+    body = b'{"entity": "bug/1", "append": {}}'
+    assert (await http.post(url, content=body, headers=by_the_rfc(key, "POST", url, body))).status_code == 201
+    with pytest.raises(Invalid, match="rather than fields or where"):
+        await fixer.erase("bug/1", expect={"where": {"n": 2}})
+    await fixer.erase("bug/1", scrub=False)
+    writers = [(each.writer.id, each.writer.tier) for each in (await local.history("bug/1")).items]
+    assert writers == [("fixer", "signed"), *[("fixer", "token")] * 5]
+    assert (await local.verify()).ok
+
+
 async def test_a_proof_fits_its_own_observation_and_no_other(fixer, database):
     await fixer.observe("bug/1", fields={"paid": 1}, body="yes")
     ((header, payload),) = stored(database)

@@ -1,6 +1,9 @@
 """Schemas keep the verdicts that format 1's release gave, fetch nothing, and cannot hang or end the process."""
 
+import json
+import os
 import re
+import signal
 import socket
 
 import pytest
@@ -8,6 +11,7 @@ import pytest
 from substrate import Invalid
 from substrate.json_schema import BrokenSchema, problems
 from substrate.model import schemas
+from substrate.storage.commit import schema_checks
 
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
@@ -70,6 +74,49 @@ async def test_nested_repetition_is_refused_without_a_hang_and_no_value_is_quote
         with pytest.raises(Invalid, match=r'fields\.title breaks the rule \{"pattern":"\^\(\\\\w\+') as refused:
             await store.observe("task/1", {"title": title})
         assert "Reimbursement" not in str(refused.value)
+
+
+NESTED = {
+    "type": "array",
+    "anyOf": [{"items": {"$ref": "#/$defs/value"}, bound: 1} for bound in ("minItems", "maxItems")],
+}
+
+
+@pytest.mark.parametrize(
+    ("rule", "good", "bad", "slow"),
+    [
+        ({"pattern": r"(?=.*\d)(?=.*[A-Z]).{8,}"}, "Password1", "password", "a" * 200_000),
+        (
+            NESTED,
+            json.loads("[" * 8 + "]" * 8),
+            json.loads("[" * 6 + "1" + "]" * 6),
+            json.loads("[" * 40 + "1" + "]" * 40),
+        ),
+    ],
+    ids=["look-ahead", "recursion"],
+)
+async def test_a_check_that_would_take_minutes_is_cut_short_and_later_ones_are_right(local, rule, good, bad, slow):
+    await local.set_policy("task", schema={"properties": {"a": {"$ref": "#/$defs/value"}}, "$defs": {"value": rule}})
+    with pytest.raises(Invalid, match="Checking task/1 against the schema of its type takes over"):
+        await local.observe("task/1", {"a": slow})
+    with pytest.raises(Invalid, match=r"fields\.a.* breaks the rule") as refused:
+        await local.observe("task/1", {"a": bad})
+    assert refused.value.details == {"entity": "task/1"}
+    assert (await local.observe("task/1", {"a": good})).version == 1
+
+
+async def test_a_helper_that_has_ended_is_replaced(local):
+    await local.set_policy("task", schema={"properties": {"a": {"pattern": "^(?!x)"}}})
+    await local.observe("task/1", {"a": "a"})
+    os.killpg(schema_checks._helper._process.pid, signal.SIGKILL)
+    with pytest.raises(Invalid, match="breaks the rule"):
+        await local.observe("task/1", {"a": "x"})
+
+
+def test_an_ordinary_schema_needs_no_helper():
+    name = {"type": "string", "pattern": r"^(\w+\s?)*$"}
+    schema = {"properties": {"owner": {"$ref": "#/$defs/person"}}, "$defs": {"person": {"properties": {"name": name}}}}
+    assert not schemas.may_be_slow(schema, {"owner": {"name": "Ana"}}, 100)
 
 
 async def test_nothing_is_fetched_from_a_server_or_a_file(store, tmp_path):

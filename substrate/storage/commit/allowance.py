@@ -16,7 +16,7 @@ class Allowance:
     def __init__(self, limits: StoreLimits) -> None:
         self._limits = limits
         self._recorded_bytes = 0
-        self._checked_seconds = 0.0
+        self.checked_seconds = 0.0
 
     def record(self, size: int) -> None:
         """Count the results of a write's updates: appending one item records the whole list."""
@@ -30,11 +30,11 @@ class Allowance:
     @contextmanager
     def checking(self) -> Iterator[None]:
         """Count a check of a schema or of `expect.where`, in processor time, which other work does not lengthen."""
-        if self._checked_seconds > CHECK_SECONDS:
+        if self.checked_seconds > CHECK_SECONDS:
             raise TooLarge(
                 f"Checking this array against schemas and expect.where takes over {CHECK_SECONDS:g} s, while other "
                 "writers wait. Nothing was written. Split the array."
             )
         started = time.thread_time()
         yield
-        self._checked_seconds += time.thread_time() - started
+        self.checked_seconds += time.thread_time() - started

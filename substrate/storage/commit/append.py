@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from typing import NamedTuple
 
 from substrate.errors import HasForks, SubstrateError, TooLarge
-from substrate.model import admission, entries, jsontext, names, schemas, times, updates
+from substrate.model import admission, entries, jsontext, names, times, updates
 from substrate.model.admission import Draft
 from substrate.model.entries import Entry
 from substrate.model.header import (
@@ -32,7 +32,7 @@ from substrate.model.merge import State, merge
 from substrate.model.records import Receipt, Writer
 from substrate.model.replicas import Arrival
 from substrate.model.writes import ForkSource, Write, locate
-from substrate.storage.commit import arrivals, forks
+from substrate.storage.commit import arrivals, forks, schema_checks
 from substrate.storage.commit.allowance import Allowance
 from substrate.storage.database import Sql, WouldWait, chunks, marks, savepoint
 from substrate.storage.tables import erasure, field_indexes, history, links, log, snapshots
@@ -169,7 +169,7 @@ class Batch:
             if self._at_once:  # Checking a schema can be slow, and the last group's receipts are waiting.
                 raise WouldWait
             with allowance.checking():
-                schemas.check_fields(write.entity, schema, after.fields)
+                allowance.checked_seconds += schema_checks.check(write.entity, schema, after)
 
         header_bytes = header.encode()
         entry = Entry(
