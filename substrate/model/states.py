@@ -39,6 +39,11 @@ def unpack(encoded_fields: bytes, packed: bytes) -> State:
     )
 
 
+def updated_at(packed: bytes) -> int:
+    """Much quicker than unpacking the state."""
+    return int(packed.split(b",", 2)[1])
+
+
 def pack_register(register: Register) -> bytes:
     """For one that has no value, only presence."""
     return jsontext.encode(_pack(register))
