@@ -13,6 +13,9 @@ T = TypeVar("T")
 
 LAST_CHARACTER = "\U0010ffff"
 IN_DOUBT = "The write may or may not be saved. Send it again with the same idempotency key, or read the entity first."
+# The values of `erasures.scrubbed`. Opening the store finishes a scrub that is owed, and leaves a deferred one.
+OWED, SCRUBBED, DEFERRED = 0, 1, 2
+PENDING = f"scrubbed != {SCRUBBED}"
 _ROWS_A_STATEMENT = 64
 
 
@@ -54,6 +57,10 @@ class Sql(Protocol):
     def contains(self, column: str) -> str:
         """A condition with one parameter: the column's bytes contain it."""
 
+    def hold(self, table: str) -> bool:
+        """Keep a scrub from locking the table until this transaction ends. False if one has locked it already."""
+        return True
+
 
 class Lock(Protocol):
     """Held until its block ends or its process dies, or until it is lost with its connection."""
@@ -75,11 +82,15 @@ class Database(Protocol):
     def watch(self, wake: Callable[[], None]) -> None:
         """If the database can tell, call `wake`, from any thread, soon after another process appends."""
 
-    def read(self, *, at_once: bool = False) -> AbstractContextManager[Sql]:
+    def read(self, *, at_once: bool = False, patient: bool = True) -> AbstractContextManager[Sql]:
         """One consistent view. Keep it short, since it holds back the database's own clean-up.
 
         With `at_once`, it raises `WouldWait` rather than use a network or read more than a few small rows.
+        Unless `patient`, it raises `TableLocked` rather than wait for a table that a scrub is writing anew.
         """
+
+    def wait_for_tables(self) -> None:
+        """Return once the tables that are now closed to readers are open again."""
 
     def write(self, *, at_once: bool = False) -> AbstractContextManager[Sql]:
         """The only writer across all processes until the block ends, when it is committed and synced.
@@ -91,7 +102,10 @@ class Database(Protocol):
         """Take a lock that one process holds at a time. None if another has it."""
 
     def scrub(self) -> None:
-        """Remove from the database's files what erasures left behind, and then mark them `scrubbed`."""
+        """Remove from the database's files what erasures left behind, and then mark them `SCRUBBED`.
+
+        Processes take turns, and one that finds nothing pending in its turn rewrites nothing.
+        """
 
     def close(self) -> None: ...
 
@@ -127,6 +141,10 @@ def undecodable(cause: ValueError) -> Corrupt:
 
 class WouldWait(Exception):
     """This cannot be finished at once. Its transaction is undone: start again where waiting is allowed."""
+
+
+class TableLocked(Exception):
+    """A read needs a table that is being written anew. Start it again after `Database.wait_for_tables`."""
 
 
 def outcome_of(work: Callable[..., Any], *arguments: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from substrate.errors import SubstrateError, TooLarge, Unavailable
 from substrate.model.limits import StoreLimits
@@ -16,6 +16,12 @@ from substrate.storage.tables.origins import Origin
 Work = Append | Callable[[Sql], Any]
 
 _SMALL_WRITES, _SMALL_BYTES = 64, 128 * 2**10
+
+
+class ScrubThrough(NamedTuple):
+    """A request that no erase up to this position has bytes left in the files."""
+
+    position: int
 
 
 def _is_small(works: Sequence[Work]) -> bool:
@@ -41,7 +47,7 @@ class Groups:
         self.on_commit: Callable[[int, float], None] | None = None  # gets the count of new observations, and seconds
 
     def commit(self, works: Sequence[Work]) -> list[Any]:
-        """Return each request's result or exception. An erase gets its receipt only once the bytes are gone."""
+        """Return each request's result or exception. An erase waits until its bytes are gone, unless it is deferred."""
         try:
             outcomes = self._commit(works, None)
         except _GroupFailed:
@@ -49,11 +55,11 @@ class Groups:
         erases = [
             index
             for index, work in enumerate(works)
-            if isinstance(work, Append) and work.erases and not isinstance(outcomes[index], Exception)
+            if self._waits_for_scrub(work) and not isinstance(outcomes[index], Exception)
         ]
         try:
             if erases:
-                self.scrub()
+                self.scrub_if_owed()
         except SubstrateError as error:
             for index in erases:
                 outcomes[index] = Unavailable(f"The erasure is saved, and its content can no longer be read. {error}")
@@ -66,12 +72,23 @@ class Groups:
         except (WouldWait, _GroupFailed):
             return None
 
-    def scrub(self) -> None:
+    def scrub_if_owed(self) -> None:
+        self._scrub_if(erasure.scrub_is_owed)
+
+    def scrub(self, request: ScrubThrough) -> None:
+        self._scrub_if(lambda sql: erasure.is_pending(sql, request.position))
+
+    def _scrub_if(self, is_needed: Callable[[Sql], bool]) -> None:
         self._recent = snapshots.Recent()
         with self._database.read() as sql:
-            needed = erasure.needs_scrub(sql)
+            needed = is_needed(sql)
         if needed:
             self._database.scrub()
+
+    def _waits_for_scrub(self, work: Work) -> bool:
+        if self.scrub_later or not isinstance(work, Append) or not work.erases:
+            return False
+        return bool(work.arrivals) or any(each.write.op == "erase" and each.write.scrub for each in work.drafts)
 
     def _commit(self, works: Sequence[Work], staged: Callable[[], None] | None) -> list[Any]:
         started = time.monotonic()
@@ -94,7 +111,16 @@ class Groups:
     def _apply(self, sql: Sql, works: Sequence[Work], staged: Callable[[], None] | None) -> list[Any]:
         outcomes: list[Any] = []
         if appends := [work for work in works if isinstance(work, Append)]:
-            batch = Batch(sql, self._origin, self._limits, now_ms(), appends, self._recent, at_once=bool(staged))
+            batch = Batch(
+                sql,
+                self._origin,
+                self._limits,
+                now_ms(),
+                appends,
+                self._recent,
+                at_once=bool(staged),
+                scrub_later=self.scrub_later,
+            )
             outcomes = [outcome_of(batch.append, request) for request in appends]
             if staged:
                 staged()

@@ -15,9 +15,21 @@ from typing import Any
 import psycopg
 
 from substrate.errors import Incompatible, SubstrateError, TooLarge, Unavailable
-from substrate.storage.database import IN_DOUBT, Corrupt, Lock, Row, Sql, WouldWait, insert_statements, lock_held
+from substrate.storage.database import (
+    IN_DOUBT,
+    PENDING,
+    SCRUBBED,
+    Corrupt,
+    Lock,
+    Row,
+    Sql,
+    TableLocked,
+    WouldWait,
+    insert_statements,
+    lock_held,
+)
+from substrate.storage.postgres import pooling, scrub, signals
 from substrate.storage.postgres import schema as postgres_schema
-from substrate.storage.postgres import scrub, signals
 from substrate.storage.postgres.session import Session, cause_of, parameters_of
 from substrate.storage.postgres.signals import CHANNEL, Lease, Listener
 from substrate.storage.postgres.text_index import PostgresTexts
@@ -28,6 +40,7 @@ LOCK_SECONDS = 60.0
 FROZEN_SECONDS = 15.0  # a writer that keeps PostgreSQL waiting this long loses its transaction
 _IDLE_READ_SECONDS = 120
 _LOCKS = 0x53554253  # "SUBS": the first key of each advisory lock. The second is 0 for writing.
+_SCRUB_LOCK = 2  # The second keys of named locks are odd.
 # PostgreSQL's own timeout misses a client that froze part-way through a statement or its result.
 _END_FROZEN_WRITER = f"""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
@@ -37,6 +50,8 @@ _END_FROZEN_WRITER = f"""
 _ALWAYS_SYNC = """
     SELECT set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)
 """
+_BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+_BEGIN_IMPATIENT_READ = f"{_BEGIN_READ}; SET LOCAL lock_timeout = '2ms'"
 _TRY_AGAIN = "Check that PostgreSQL is running and has disk space, then try again."
 
 
@@ -66,6 +81,14 @@ class _Transaction(Sql):
     def contains(self, column: str) -> str:
         return f"position(? IN {column}) > 0"
 
+    def hold(self, table: str) -> bool:
+        try:
+            self._session.script(f"SAVEPOINT holding; LOCK TABLE {table} IN ACCESS SHARE MODE NOWAIT")
+        except psycopg.errors.LockNotAvailable:
+            self._session.script("ROLLBACK TO holding")
+            return False
+        return True
+
 
 class PostgresDatabase:
     poll_seconds = 1.0
@@ -89,11 +112,19 @@ class PostgresDatabase:
             raise
 
     @contextmanager
-    def read(self, *, at_once: bool = False) -> Iterator[Sql]:
+    def read(self, *, at_once: bool = False, patient: bool = True) -> Iterator[Sql]:
         if at_once:
             raise WouldWait
-        with self._failing_as("cannot be read", _TRY_AGAIN), self._reading() as session:
-            yield _Transaction(session)
+        begin = _BEGIN_READ if patient else _BEGIN_IMPATIENT_READ
+        with self._failing_as("cannot be read", _TRY_AGAIN), self._reading(begin) as session:
+            try:
+                yield _Transaction(session)
+            except psycopg.errors.LockNotAvailable:
+                raise TableLocked from None
+
+    def wait_for_tables(self) -> None:
+        with self._failing_as("cannot be read", _TRY_AGAIN), self._reading("BEGIN READ ONLY") as session:
+            scrub.wait_for_tables(session)
 
     @contextmanager
     def write(self, *, at_once: bool = False) -> Iterator[Sql]:
@@ -129,13 +160,18 @@ class PostgresDatabase:
         return None
 
     def scrub(self) -> None:
-        remedy = "Free disk space, end long transactions, then erase the entity again as the tables' owner."
-        with self._failing_as("may still hold erased bytes", remedy), closing(self._connect()) as session:
+        remedy = "Free disk space, end long transactions, then run `substrate scrub` as the tables' owner."
+        with (
+            self._failing_as("may still hold erased bytes", remedy),
+            closing(self._connect(idle_session_timeout=_ms(LOCK_SECONDS))) as session,  # in case this node freezes
+        ):
+            scrub.take_turn(session, _LOCKS, _SCRUB_LOCK)
             # Mark only the erasures known now as scrubbed, since another node may erase more during the rewrite.
-            erased = session.script("SELECT entity FROM erasures WHERE scrubbed = 0")
-            scrub.rewrite(session)
-            for (entity,) in erased:
-                session.execute("UPDATE erasures SET scrubbed = 1 WHERE entity = ?", [entity])
+            [(last,)] = session.script(f"SELECT max(position) FROM erasures WHERE {PENDING}")
+            if last is not None:
+                scrub.rewrite(session)
+                with self.write() as sql:
+                    sql.run(f"UPDATE erasures SET scrubbed = {SCRUBBED} WHERE {PENDING} AND position <= ?", last)
 
     def close(self) -> None:
         for listener in self._listeners:
@@ -144,6 +180,7 @@ class PostgresDatabase:
             session.close()
 
     def _set_up(self) -> None:
+        pooling.refuse_shared_connections(self._parameters, self._name)
         with self._reading() as session:
             [(encoding, fsync)] = session.script("SELECT current_setting('server_encoding'), current_setting('fsync')")
             if encoding != "UTF8":
@@ -164,13 +201,12 @@ class PostgresDatabase:
 
     def _connect_writer(self) -> Session:
         session = self._connect(idle_in_transaction_session_timeout=_ms(FROZEN_SECONDS))
-        session.script(_ALWAYS_SYNC)
-        self._writer_pid = session.pid
+        [(self._writer_pid,)] = session.script(f"{_ALWAYS_SYNC}; SELECT pg_backend_pid()")
         return session
 
     @contextmanager
-    def _reading(self) -> Iterator[Session]:
-        session, _ = _start(self._readers, self._connect_reader, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+    def _reading(self, begin: str = _BEGIN_READ) -> Iterator[Session]:
+        session, _ = _start(self._readers, self._connect_reader, begin)
         try:
             yield session
         finally:

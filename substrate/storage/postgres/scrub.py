@@ -19,6 +19,27 @@ _HELD_BACK = """
         ) AS readers (oldest) WHERE age(oldest) > age('{horizon}'::xid8::xid)
     )
 """
+_CLOSED_TABLES = """
+    SELECT DISTINCT relation::regclass::text FROM pg_locks JOIN pg_class ON oid = relation
+    WHERE mode = 'AccessExclusiveLock' AND relkind = 'r' AND relnamespace = current_schema()::regnamespace
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
+_PAUSE_SECONDS = 0.02
+
+
+def take_turn(session: Session, *key: int) -> None:
+    """Wait for another node's scrub to end. The turn lasts until the session is closed."""
+    # A statement that waited for the lock would keep a snapshot open, and so hold that other scrub back.
+    while not session.script(f"SELECT pg_try_advisory_lock{key}")[0][0]:
+        time.sleep(_PAUSE_SECONDS)
+
+
+def wait_for_tables(session: Session) -> None:
+    """Inside a transaction, wait for the tables that a rewrite has locked or is about to lock."""
+    if tables := [table for (table,) in session.script(_CLOSED_TABLES)]:
+        session.script(f"LOCK TABLE {', '.join(tables)} IN ACCESS SHARE MODE")
+    else:  # The lock has just gone, or it is on something else, such as an index.
+        time.sleep(_PAUSE_SECONDS)
 
 
 def rewrite(session: Session) -> None:
@@ -29,7 +50,7 @@ def rewrite(session: Session) -> None:
     while session.script(_HELD_BACK.format(horizon=horizon))[0][0]:
         if time.monotonic() > deadline:
             raise psycopg.OperationalError("an older transaction or a standby is holding on to the rows")
-        time.sleep(0.02)
+        time.sleep(_PAUSE_SECONDS)
     for table in PAYLOADS:
         file = f"SELECT pg_relation_filenode('{table}')"
         before = session.script(file)

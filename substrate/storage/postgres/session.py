@@ -74,7 +74,6 @@ class Session:
         self._wire.notify_handler = None  # they are collected by `notifiers`
         self._loader = Transformer()
         self._names: dict[bytes, bytes | None] = {}
-        self.pid = self._wire.backend_pid
         try:
             self.script(";".join(f"SET {name} = '{value}'" for name, value in (_SETTINGS | settings).items()))
         except BaseException:

@@ -7,13 +7,24 @@ it avoids the WAL-reset bug of SQLite before 3.51.3, which needs a write and a c
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from substrate.errors import Unavailable
-from substrate.storage.database import Corrupt, Lock, Row, Sql, WouldWait, insert_statements, lock_held
+from substrate.storage.database import (
+    PENDING,
+    SCRUBBED,
+    Corrupt,
+    Lock,
+    Row,
+    Sql,
+    WouldWait,
+    insert_statements,
+    lock_held,
+)
 from substrate.storage.sqlite import filelock, schema, seal
 from substrate.storage.sqlite.text_index import SqliteTexts
 
@@ -21,7 +32,10 @@ LOCK_SECONDS = 60.0
 SCRUB_WAIT_SECONDS = 10.0
 _PAGE_BYTES = 8192  # agents' rows run to a few KB, and waste much of a smaller page
 _WAL_PAGES = 1800  # checkpoint past this; it is just under the size to which the file is cut back
-_WAL_LIMIT_BYTES = 32 * 2**20  # wait for readers past this, so that overlapping ones cannot let it grow for ever
+# Readers keep the write-ahead log from being emptied, and every writer waits while one waits for them.
+_WAL_LIMIT_BYTES = 32 * 2**20  # past this, wait for short reads
+_SHORT_READ_SECONDS = 0.005
+_WAL_ALARM_BYTES = 256 * 2**20  # past this, wait for longer ones, once each time that the log doubles
 _READER_WAIT_SECONDS = 0.25
 _BRIEF_ROWS = 160
 _BRIEF_BYTES = 128 * 2**10
@@ -81,7 +95,8 @@ class SqliteDatabase:
         self._path = os.path.realpath(os.path.expanduser(path))  # every name for the file must share one lock
         self._readers: list[sqlite3.Connection] = []
         self._writing = threading.Lock()
-        self._wal_path, self._wal_limit = f"{self._path}-wal", _WAL_LIMIT_BYTES
+        self._wal_path = f"{self._path}-wal"
+        self._wal_limit, self._wal_alarm = _WAL_LIMIT_BYTES, _WAL_ALARM_BYTES
         self._busy_seconds = LOCK_SECONDS
         with self._failing_as("cannot be opened", "Check that its folder exists and that you may write there."):
             current = self._peek_format() == len(schema.MIGRATIONS)
@@ -93,7 +108,8 @@ class SqliteDatabase:
                 raise
 
     @contextmanager
-    def read(self, *, at_once: bool = False) -> Iterator[Sql]:
+    def read(self, *, at_once: bool = False, patient: bool = True) -> Iterator[Sql]:
+        started = time.monotonic()
         try:
             try:
                 connection = self._readers.pop()
@@ -108,6 +124,11 @@ class SqliteDatabase:
                 self._readers.append(connection)
         except _FAULTS as error:
             raise self._failure(error, "cannot be read", "Check the disk, then try again.") from error
+        if not at_once and self._wal_limit > _WAL_LIMIT_BYTES and time.monotonic() - started > _SHORT_READ_SECONDS:
+            self._empty_wal_after_read()
+
+    def wait_for_tables(self) -> None:
+        """SQLite never closes a table to readers."""
 
     @contextmanager
     def write(self, *, at_once: bool = False, sealed_too: bool = False) -> Iterator[Sql]:
@@ -141,9 +162,11 @@ class SqliteDatabase:
         # Even with secure_delete, SQLite leaves stale copies of rows in pages that it has rearranged. Only writing
         # the file anew removes them all.
         execute = self._writer.execute
-        remedy = "Free disk space, close other programs that read the file, then erase the entity again."
+        remedy = "Free disk space, close other programs that read the file, then run `substrate scrub`."
         with self._failing_as("may still hold erased bytes", remedy), self._exclusive():
             self._set_busy_timeout(LOCK_SECONDS)
+            if not execute(f"SELECT 1 FROM erasures WHERE {PENDING} LIMIT 1").fetchall():
+                return
             execute("INSERT INTO search_words (search_words) VALUES ('optimize')")
             execute("PRAGMA temp_store = FILE")  # or the whole copy would be held in memory
             try:
@@ -152,7 +175,7 @@ class SqliteDatabase:
                 execute("PRAGMA temp_store = MEMORY")
             if not self._empty_wal(SCRUB_WAIT_SECONDS):
                 raise sqlite3.OperationalError("a reader is holding the write-ahead log")
-            execute("UPDATE erasures SET scrubbed = 1 WHERE scrubbed = 0")
+            execute(f"UPDATE erasures SET scrubbed = {SCRUBBED} WHERE {PENDING}")
 
     def close(self) -> None:
         for connection in (*self._readers, self._writer):
@@ -255,12 +278,27 @@ class SqliteDatabase:
 
     def _bound_wal(self) -> None:
         if (size := self._wal_bytes()) < _WAL_LIMIT_BYTES:
-            self._wal_limit = _WAL_LIMIT_BYTES
+            self._wal_limit, self._wal_alarm = _WAL_LIMIT_BYTES, _WAL_ALARM_BYTES
         elif size > self._wal_limit:
-            # If an outside reader never lets go, wait for it once in a while rather than at every commit.
+            # If a reader never lets go, wait for it once in a while rather than at every commit.
             self._wal_limit = size + _WAL_LIMIT_BYTES // 4
+            seconds = _SHORT_READ_SECONDS
+            if size > self._wal_alarm:
+                self._wal_alarm = 2 * size
+                seconds = _READER_WAIT_SECONDS
             with suppress(sqlite3.Error):  # the commit has happened, so nothing here may report a failure
-                self._empty_wal(_READER_WAIT_SECONDS)
+                self._empty_wal(seconds)
+
+    def _empty_wal_after_read(self) -> None:
+        """A long read let the log grow. Empty it now, since the same caller's next read would be in the way again."""
+        if self._writing.acquire(timeout=_READER_WAIT_SECONDS):
+            try:
+                with suppress(*_FAULTS):  # the read has succeeded
+                    if self._wal_bytes() > _WAL_LIMIT_BYTES and self._lock.try_acquire():
+                        self._empty_wal(_SHORT_READ_SECONDS)
+            finally:
+                self._lock.release()
+                self._writing.release()
 
     def _empty_wal(self, seconds: float) -> bool:
         self._set_busy_timeout(seconds)

@@ -4,16 +4,28 @@ This removes the rows' content. `Database.scrub` then removes what the database 
 """
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from substrate.model.header import read_header
-from substrate.storage.database import Sql, chunks, marks
+from substrate.storage.database import DEFERRED, OWED, PENDING, Sql, chunks, marks
+
+
+class Pending(NamedTuple):
+    """The erased entities whose bytes may still be in the database's files."""
+
+    entities: int
+    last_position: int
 
 
 def destroy(sql: Sql, entity: str, position: int, *, scrub: bool) -> None:
-    """Remove the entity's payloads, except that of the erase itself, which is already in the log at `position`."""
-    first = sql.one("SELECT position FROM erasures WHERE entity = ?", entity)
-    sql.insert("erasures", ("entity", "position", "scrubbed"), [(entity, (first or [position])[0], 0)], ["entity"])
-    if first:
+    """Remove the entity's payloads, except that of the erase itself, which is already in the log at `position`.
+
+    With `scrub`, a scrub is then owed, unless an earlier erase of the entity has had one.
+    """
+    statement = "INSERT INTO erasures (entity, position, scrubbed) VALUES (?, ?, ?) ON CONFLICT (entity) DO NOTHING"
+    if not sql.run(statement, entity, position, OWED if scrub else DEFERRED):
+        if scrub:
+            sql.run(f"UPDATE erasures SET scrubbed = {OWED} WHERE entity = ? AND scrubbed = {DEFERRED}", entity)
         return
     sql.run(
         "UPDATE log SET salt = NULL, change = NULL, proof = NULL, body = NULL, changed = ?, target = NULL, "
@@ -45,5 +57,15 @@ def erased(sql: Sql, entities: Collection[str]) -> set[str]:
     return found
 
 
-def needs_scrub(sql: Sql) -> bool:
-    return sql.one("SELECT 1 FROM erasures WHERE scrubbed = 0 LIMIT 1") is not None
+def scrub_is_owed(sql: Sql) -> bool:
+    return sql.one(f"SELECT 1 FROM erasures WHERE scrubbed = {OWED} LIMIT 1") is not None
+
+
+def pending(sql: Sql) -> Pending:
+    [(entities, last_position)] = sql.all(f"SELECT count(*), max(position) FROM erasures WHERE {PENDING}")
+    return Pending(entities, last_position or 0)
+
+
+def is_pending(sql: Sql, through: int) -> bool:
+    """Whether an erase at or before this position has not been scrubbed."""
+    return sql.one(f"SELECT 1 FROM erasures WHERE {PENDING} AND position <= ? LIMIT 1", through) is not None
