@@ -57,7 +57,7 @@ from substrate.storage.database import Database, Sql
 from substrate.storage.engine import Engine
 from substrate.storage.maintenance import indexing, scrubbing, verification
 from substrate.storage.reads import counting, describing, embeddings, listing, observations, timeline
-from substrate.storage.tables import credentials, cursors, field_indexes, history, links, log, origins, subscriptions
+from substrate.storage.tables import credentials, cursors, field_indexes, history, links, origins, subscriptions
 from substrate.store import Store
 
 T = TypeVar("T")
@@ -218,7 +218,7 @@ class LocalStore(Store):
 
     @_implements(ops.INFO)
     async def _info(self, _: args.NoArguments) -> Info:
-        position, known = await self.engine.peek(lambda sql: (log.last_position(sql), origins.every(sql)))
+        position, known = await self.engine.peek(lambda sql: (scrubbing.last_position(sql), origins.every(sql)))
         *earlier, origin = (each.origin for each in known)
         return Info(origin=origin, position=position, writer=self._writer, earlier_origins=earlier)
 

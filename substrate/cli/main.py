@@ -43,6 +43,7 @@ COMMANDS = {
     "policies": "substrate.cli.policies:policies",
     "verify": "substrate.cli.check:verify",
     "rebuild": "substrate.cli.check:rebuild",
+    "scrub": "substrate.cli.scrub:scrub",
     "backup": "substrate.cli.backup:backup",
     "restore": "substrate.cli.backup:restore",
     "move": "substrate.cli.backup:move",

@@ -130,6 +130,7 @@ _FORMAT_2: list[Step] = [
     "ALTER TABLE subscriptions ADD last_missed BIGINT",
     "CREATE INDEX subscriptions_by_owner ON subscriptions (owner, id)",
     "CREATE TABLE subscription_changes (id BIGINT PRIMARY KEY, changes BIGINT NOT NULL)",
+    "CREATE INDEX erasures_pending ON erasures (position) WHERE scrubbed != 1",
     "CREATE TABLE field_indexes (id BIGINT PRIMARY KEY, type TEXT NOT NULL, field TEXT NOT NULL, built_through TEXT)",
     """CREATE TABLE field_values (
         field_index BIGINT NOT NULL, value BYTEA NOT NULL, entity TEXT NOT NULL,

@@ -138,6 +138,7 @@ def _format_2(db: sqlite_utils.Database) -> None:
     db.table("subscriptions").add_column("last_missed", int)
     db.table("subscriptions").create_index(["owner", "id"], "subscriptions_by_owner")
     _create_table(db, "subscription_changes", "id", id=int, changes=int)
+    db.execute("CREATE INDEX erasures_pending ON erasures (position) WHERE scrubbed != 1")
     _create_table(db, "field_indexes", "id", id=int, type=str, field=str, built_through=str | None)
     db.execute("""CREATE TABLE field_values (
         field_index INTEGER NOT NULL, value BLOB NOT NULL, entity TEXT NOT NULL,
