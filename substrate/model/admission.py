@@ -31,11 +31,11 @@ class Draft(NamedTuple):
     body: bytes | None
     updates: bytes = b""  # its merge, increment and append, whose results are not in `change` yet
     fingerprint: bytes = b""  # of `change` and `updates`, if it has those and an idempotency key
-    where: Where | None = None
+    where: bytes = b""  # its expect.where
 
     @property
     def size(self) -> int:
-        return len(self.change) + len(self.body or b"") + len(self.updates)
+        return len(self.change) + len(self.body or b"") + len(self.updates) + len(self.where)
 
 
 def draft(writes: list[Write], limits: StoreLimits, *, internal: bool = False) -> list[Draft]:
@@ -57,8 +57,8 @@ def admit(draft: Draft, state: State) -> list[str]:
         refuse_hidden(write.entity, state)
     if write.expect:
         _check_expectation(write.entity, write.expect, state)
-    if draft.where is not None:
-        _check_where(write.entity, draft.where, state)
+    if draft.where:
+        _check_where(write.entity, Where.of(jsontext.decode(draft.where)), state)
     if write.op == "fork":
         if state.version:
             raise ExpectationFailed(
@@ -140,8 +140,7 @@ def _draft(write: Write, limits: StoreLimits) -> Draft:
         raise _too_many_fields(write.entity, size, limits)
     body = None if write.body is None else jsontext.encode(write.body)
     fingerprint = updates.fingerprint(change, asked) if asked and write.idempotency_key else b""
-    conditions = write.expect and write.expect.where
-    where = Where.of(jsontext.decode(jsontext.encode(conditions))) if conditions else None
+    where = jsontext.encode(write.expect.where) if write.expect and write.expect.where else b""
     return Draft(write, encoded, body, operands, fingerprint, where)
 
 

@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 
+import httpx
 import pytest
 
 from substrate import Invalid
@@ -103,6 +104,22 @@ async def test_a_check_that_would_take_minutes_is_cut_short_and_later_ones_are_r
         await local.observe("task/1", {"a": bad})
     assert refused.value.details == {"entity": "task/1"}
     assert (await local.observe("task/1", {"a": good})).version == 1
+
+
+async def test_a_principal_cannot_keep_other_writers_waiting_with_slow_checks(server, monkeypatch):
+    monkeypatch.setattr(schema_checks, "_paid_off_at", {})
+    monkeypatch.setattr(schema_checks, "_SHARE", 0.001)  # so that a slow machine pays off nothing meanwhile
+    await server.store.set_policy("task", schema={"properties": {"a": {"pattern": r"(?=.*\d).{8,}"}}})
+    async with httpx.AsyncClient(base_url=server.url, verify=False, timeout=60) as http:
+
+        async def status(principal, text):
+            write = {"entity": "task/1", "fields": {"a": text}}
+            headers = {"Authorization": f"Bearer {principal.token}"}
+            return (await http.post("/v1/observations", json=write, headers=headers)).status_code
+
+        slow, other = [await server.store.create_principal(id, write=["task"]) for id in ("slow", "other")]
+        assert [await status(slow, "a" * 200_000) for _ in range(5)] == [422, 422, 422, 429, 429]
+        assert await status(other, "password1") == 201
 
 
 async def test_a_helper_that_has_ended_is_replaced(local):

@@ -146,7 +146,7 @@ class Batch:
             return entries.receipt(first, read_header(first.header), replayed=True, updated=write.updated)
 
         before = self.state(write.entity)
-        with _NOT_TIMED if draft.where is None else allowance.checking():
+        with allowance.checking() if draft.where else _NOT_TIMED:
             shadowed = admission.admit(draft, before)
         change, inherits = read_change(draft.change), None
         if draft.updates:
@@ -169,7 +169,7 @@ class Batch:
             if self._at_once:  # Checking a schema can be slow, and the last group's receipts are waiting.
                 raise WouldWait
             with allowance.checking():
-                allowance.checked_seconds += schema_checks.check(write.entity, schema, after)
+                allowance.checked_seconds += schema_checks.check(request.writer, write.entity, schema, after)
 
         header_bytes = header.encode()
         entry = Entry(

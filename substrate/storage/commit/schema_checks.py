@@ -5,6 +5,7 @@ a helper process, which the system ends once its time is up. Most stores never s
 """
 
 import atexit
+import math
 import os
 import signal
 import subprocess
@@ -15,22 +16,32 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from substrate.errors import Invalid, Unavailable, from_problem
+from substrate.errors import Invalid, RateLimited, Unavailable, from_problem
 from substrate.model import jsontext, schemas
 from substrate.model.merge import State
+from substrate.model.principals import OPERATOR
+from substrate.model.records import Writer
 
 SECONDS = 0.25  # of processor time, for fields of up to `_BYTES`, and in proportion for larger ones
 _BYTES = 256 * 2**10
+# Other writes wait during a check, so one writer's slow checks get only a share of the time, after a first burst.
+_SLOW_SECONDS = 0.01
+_SHARE = 0.1
+_BURST_SECONDS = 0.5
+_paid_off_at: dict[str, float] = {}  # by writer, on the monotonic clock
 
 
-def check(entity: str, schema: Mapping[str, Any], state: State) -> float:
+def check(writer: Writer, entity: str, schema: Mapping[str, Any], state: State) -> float:
     """Refuse fields that the schema does not allow. Returns the seconds of processor time that the helper took."""
     size = len(state.encoded_fields)
     if not schemas.may_be_slow(schema, state.fields, size):
         schemas.check_fields(entity, schema, state.fields)
         return 0
     allowed = SECONDS * max(1, size / _BYTES)
-    if (answer := _helper.ask([entity, schema, state.fields, allowed])) is None:
+    _check_share(writer)
+    answer = _helper.ask([entity, schema, state.fields, allowed])
+    _charge(writer, allowed if answer is None else answer[0])
+    if answer is None:
         raise Invalid(
             f"Checking {entity} against the schema of its type takes over {allowed:.2g} s. Nothing was written. "
             "Send shorter or flatter values, or simplify the schema's patterns and references.",
@@ -40,6 +51,20 @@ def check(entity: str, schema: Mapping[str, Any], state: State) -> float:
     if problem:
         raise from_problem(problem)
     return float(seconds)
+
+
+def _check_share(writer: Writer) -> None:
+    if (wait := math.ceil(_paid_off_at.get(writer.id, 0) - time.monotonic() - _BURST_SECONDS / _SHARE)) > 0:
+        raise RateLimited(
+            f"The writes of {writer.id} have been slow to check against their schemas, which holds up other writers. "
+            f"Nothing was written. Try again in {wait} s, with shorter or flatter values.",
+            retry_after=wait,
+        )
+
+
+def _charge(writer: Writer, seconds: float) -> None:
+    if seconds > _SLOW_SECONDS and writer.tier != "local" and writer.id != OPERATOR:
+        _paid_off_at[writer.id] = max(_paid_off_at.get(writer.id, 0), time.monotonic()) + seconds / _SHARE
 
 
 class _Helper:
