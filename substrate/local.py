@@ -106,6 +106,10 @@ class LocalStore(Store):
         return self._parts[0]
 
     @property
+    def feed(self) -> Feed:
+        return self._parts[1]
+
+    @property
     def _parts(self) -> tuple[Engine, Feed]:
         if self._opened is None:
             raise NotOpen
@@ -226,8 +230,7 @@ class LocalStore(Store):
 
     @_implements(ops.EVENTS)
     async def _events(self, asked: args.EventsQuery) -> EventPage:
-        _, feed = self._parts
-        return await feed.page(asked.scope, asked.after, asked.limit, asked.wait)
+        return await self.feed.page(asked.scope, asked.after, asked.limit, asked.wait)
 
     @_implements(ops.CURSOR)
     async def _cursor(self, asked: args.CursorName) -> int | None:

@@ -61,6 +61,10 @@ class Sql(Protocol):
         """Keep a scrub from locking the table until this transaction ends. False if one has locked it already."""
         return True
 
+    def past(self, columns: Sequence[str], key: Row, sign: str) -> list[tuple[str, Row]]:
+        """Conditions that select, one after another, the rows whose columns are `<` or `>` the key. Each is a seek."""
+        return [(f"({', '.join(columns)}) {sign} ({marks(len(key))})", key)]
+
 
 class Lock(Protocol):
     """Held until its block ends or its process dies, or until it is lost with its connection."""

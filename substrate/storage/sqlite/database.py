@@ -69,6 +69,13 @@ class Transaction(Sql):
     def contains(self, column: str) -> str:
         return f"instr({column}, ?) > 0"
 
+    def past(self, columns: Sequence[str], key: Row, sign: str) -> list[tuple[str, Row]]:
+        if len(columns) != 2:
+            return super().past(columns, key, sign)
+        # SQLite does not seek to a pair that ends in the rowid. With = in place of IN, it may choose another index.
+        tied = f"{columns[0]} IN (?, ?) AND {columns[1]} {sign} ?", (key[0], *key)
+        return [tied, (f"{columns[0]} {sign} ?", key[:1])]
+
 
 class _BriefTransaction(Transaction):
     """A transaction that others wait for. It raises `WouldWait` once it has read too many rows or bytes."""
