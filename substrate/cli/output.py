@@ -65,7 +65,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], *, empty
     if not cells:
         note(empty)
         return
-    _print_columns([[heading.upper() for heading in headings], *cells], cut=sys.stdout.isatty())
+    _print_columns([[plain(heading.upper()) for heading in headings], *cells], cut=sys.stdout.isatty())
 
 
 async def print_all(
@@ -80,7 +80,7 @@ async def print_all(
     if as_json:
         await _print_array(items)
         return
-    rows, any_items = [[heading.upper() for heading in headings]], False
+    rows, any_items = [[plain(heading.upper()) for heading in headings]], False
     async for item in items:
         any_items = True
         rows.append([show(value) for value in row(item)])

@@ -13,6 +13,10 @@ from substrate.model.limits import MAX_PAGE
 from substrate.model.records import Observation, Snapshot
 from substrate.store import Store
 
+where_option = click.option(
+    "--where", multiple=True, metavar="CONDITION", help="KEY=VALUE; also != < <= > >=, or a JSON object."
+)
+
 
 @click.command(
     epilog=kit.examples(
@@ -40,7 +44,7 @@ async def get(store: Store, entity: str, provenance: bool, as_json: bool, **past
     if provenance:
         await _print_provenance(store, snapshot)
     else:
-        kit.print_pairs({key: _spell(value) for key, value in snapshot.fields.items()})
+        kit.print_pairs({key: spell(value) for key, value in snapshot.fields.items()})
     if snapshot.pinned:
         kit.say(f"Pinned: {kit.plain(', '.join(snapshot.pinned))}")
     if snapshot.conflicts:
@@ -57,8 +61,8 @@ async def get(store: Store, entity: str, provenance: bool, as_json: bool, **past
     ),
 )
 @click.argument("type", required=False)
-@click.option("--where", multiple=True, metavar="CONDITION", help="KEY=VALUE; also != < <= > >=, or a JSON object.")
-@click.option("--order", metavar="KEY", help="A field or $updated; - before it descends. Default: by name.")
+@where_option
+@click.option("--order", metavar="KEY", help="A field, path or $updated; - descends. Default: by name.")
 @click.option("--prefix", help="Only ids of TYPE that begin with this.")
 @click.option("--conflicts", is_flag=True, help="Only those in which a write lost to a concurrent one.")
 @kit.limit_option
@@ -149,18 +153,18 @@ async def _print_provenance(store: Store, snapshot: Snapshot) -> None:
     rows = []
     for key, value in snapshot.fields.items():
         setter = setters[snapshot.provenance[key]]
-        rows.append([key, setter.version, setter.writer.id, setter.recorded_at, setter.id, _spell(value)])
+        rows.append([key, setter.version, setter.writer.id, setter.recorded_at, setter.id, spell(value)])
     kit.print_table(["field", "version", "writer", "recorded", "observation", "value"], rows, empty="No fields.")
 
 
-def _spell(value: Any) -> str:
+def spell(value: Any) -> str:
     """A value as `observe` would read it back: text is quoted only where it could be taken for something else."""
     bare = isinstance(value, str) and value == value.strip() != "" and value.isprintable() and not values.is_json(value)
     return value if bare else kit.to_json(value)
 
 
 def _words(fields: dict[str, Any]) -> list[str]:
-    spelled = {key: _spell(value) for key, value in fields.items()}
+    spelled = {key: spell(value) for key, value in fields.items()}
     return [f"{key}={kit.to_json(fields[key]) if ' ' in text else text}" for key, text in spelled.items()]
 
 
@@ -179,5 +183,5 @@ def content(fact: Observation) -> str:
     if fact.shadowed:
         parts.append(f"(shadowed: {', '.join(fact.shadowed)})")
     if fact.body is not None:
-        parts.append(f"(body: {_spell(fact.body)})")
+        parts.append(f"(body: {spell(fact.body)})")
     return " ".join(parts)

@@ -1,13 +1,133 @@
-from collections.abc import Sequence
+"""Field indexes. `field_indexes` declares them, and `field_values` has a row for each index and live entity.
 
+Every commit keeps the rows of every declared index right, built or not. An index is complete for the names up to its
+`built_through`, and queries use it once that is NULL.
+"""
+
+from collections.abc import Sequence
+from hashlib import sha256
+from typing import NamedTuple
+
+from substrate.errors import Conflict
+from substrate.model import index_keys, names, paging
 from substrate.model.merge import State
 from substrate.model.records import Index, Page
-from substrate.storage.database import Sql
+from substrate.storage.database import Row, Sql, insert_statements
+
+MAX_INDEXES = 100
+MAX_OF_A_TYPE = 16
+STAMP = "(SELECT CAST(coalesce(sum(id), 0) AS BIGINT) FROM field_indexes)"
+"""An SQL expression that tells one set of indexes from another, since each id is a hash of a type and a field."""
+
+_DEFAULTS_ADDED = 0  # the id of a row that is no index, and says that the default ones have been added
+_VALUE_COLUMNS = ("field_index", "value", "entity")
 
 
-def follow(sql: Sql, changes: Sequence[tuple[str, State, State]]) -> None:
-    """Each change is an entity with its state before and after, in the order of the log."""
+class Declared(NamedTuple):
+    id: int
+    type: str
+    field: str
+    built_through: str | None
+
+
+_by_stamp: dict[int | None, dict[str, list[tuple[int, str]]]] = {}
+_STAMPS_KEPT = 64
+
+
+def id_of(type: str, field: str) -> int:
+    return int.from_bytes(sha256(f"{type}/{field}".encode()).digest()[:7])  # The sum of all must fit in 63 bits.
+
+
+def declared(sql: Sql) -> list[Declared]:
+    statement = "SELECT id, type, field, built_through FROM field_indexes WHERE id > ?"
+    return sorted(map(Declared._make, sql.all(statement, _DEFAULTS_ADDED)), key=lambda each: (each.type, each.field))
+
+
+def get(sql: Sql, id: int) -> Declared | None:
+    row = sql.one("SELECT id, type, field, built_through FROM field_indexes WHERE id = ?", id)
+    return Declared._make(row) if row else None
+
+
+def ready(sql: Sql, type: str) -> dict[str, int]:
+    """The ids of a type's complete indexes, by field."""
+    return dict(sql.all("SELECT field, id FROM field_indexes WHERE type = ? AND built_through IS NULL", type))
 
 
 def page(sql: Sql, after: str | None, limit: int) -> Page[Index]:
-    raise NotImplementedError
+    start = () if after is None else tuple(paging.from_cursor(after, str, str))
+    later = [each for each in declared(sql) if (each.type, each.field) > start]
+    items = [Index(type=each.type, field=each.field, ready=each.built_through is None) for each in later[:limit]]
+    next = paging.to_cursor(items[-1].type, items[-1].field) if len(later) > limit else None
+    return Page[Index](items=items, next=next)
+
+
+def declare(sql: Sql, type: str, field: str) -> None:
+    known = declared(sql)
+    if (id := id_of(type, field)) in [each.id for each in known]:
+        return
+    if len(known) >= MAX_INDEXES or [each.type for each in known].count(type) >= MAX_OF_A_TYPE:
+        raise Conflict(
+            f"A store has at most {MAX_INDEXES} indexes, and a type {MAX_OF_A_TYPE}, since each slows writes. "
+            "Drop one first."
+        )
+    sql.insert("field_indexes", Declared._fields, [(id, type, field, "")])
+
+
+def has_defaults(sql: Sql) -> bool:
+    return get(sql, _DEFAULTS_ADDED) is not None
+
+
+def note_defaults(sql: Sql) -> None:
+    sql.insert("field_indexes", Declared._fields, [(_DEFAULTS_ADDED, "", "", "")], replace_on=["id"])
+
+
+def note_progress(sql: Sql, id: int, built_through: str | None) -> None:
+    sql.run("UPDATE field_indexes SET built_through = ? WHERE id = ?", built_through, id)
+
+
+def remove(sql: Sql, id: int) -> None:
+    sql.run("DELETE FROM field_values WHERE field_index = ?", id)
+    sql.run("DELETE FROM field_indexes WHERE id = ?", id)
+
+
+def add_values(sql: Sql, rows: Sequence[Row]) -> None:
+    """A writer and the builder may both come to the same row."""
+    for statement, parameters in insert_statements("field_values", _VALUE_COLUMNS, rows, ()):
+        sql.run(f"{statement} ON CONFLICT DO NOTHING", *parameters)
+
+
+def follow(sql: Sql, changes: Sequence[tuple[str, State, State]], stamp: int | None = None) -> None:
+    """Each change is an entity with its state before and after, in the order of the log.
+
+    `stamp` is the value of `STAMP` in this transaction, if known. Then no statement runs unless a key has changed.
+    """
+    if not (by_type := _by_type(sql, stamp)):
+        return
+    ends: dict[str, tuple[State, State]] = {}
+    for entity, before, after in changes:
+        if names.type_of(entity) in by_type:
+            ends[entity] = ends[entity][0] if entity in ends else before, after
+    added = []
+    for entity, (before, after) in ends.items():
+        for id, field in by_type[names.type_of(entity)]:
+            old, new = _key(before, field), _key(after, field)
+            if old and old != new:
+                sql.run("DELETE FROM field_values WHERE field_index = ? AND value = ? AND entity = ?", id, old, entity)
+            if new and old != new:
+                added.append((id, new, entity))
+    add_values(sql, added)
+
+
+def _key(state: State, field: str) -> bytes | None:
+    return index_keys.of_field(state.fields, field) if state.version and not state.deleted else None
+
+
+def _by_type(sql: Sql, stamp: int | None) -> dict[str, list[tuple[int, str]]]:
+    if (found := _by_stamp.get(stamp)) is None:
+        found, known = {}, declared(sql)
+        for each in known:
+            found.setdefault(each.type, []).append((each.id, each.field))
+        if len(_by_stamp) >= _STAMPS_KEPT:
+            _by_stamp.clear()
+        _by_stamp[sum(each.id for each in known)] = found
+    return found

@@ -1,0 +1,88 @@
+"""Values as a field index holds them: bytes that sort as `order` sorts the values.
+
+This is part of the stored format. Different values may share a key, so an index only ever finds candidates.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from substrate.model.query import SORTED_CHARACTERS, SortValue, sort_value
+from substrate.model.where import BOOLEAN, CONTAINER, NOTHING, NUMBER, Condition, find, kind_of
+
+Span = tuple[bytes, bytes]
+"""The keys that are at least the first, and less than the second."""
+
+EVERY_KEY: Span = (bytes([NOTHING]), bytes([CONTAINER + 1]))
+
+_DIGITS = 256  # hexadecimal; PostgreSQL cannot index all the digits of the longest integers
+_EXPONENT_BIAS = 2**15
+_NEGATIVE, _ZERO, _POSITIVE = b"\0", b"\1", b"\2"
+_INVERTED = bytes(reversed(range(256)))
+
+
+def of_field(fields: Mapping[str, Any], name: str) -> bytes:
+    return encode(sort_value(find(fields, name)))
+
+
+def encode(sorted_as: SortValue) -> bytes:
+    kind, value = sorted_as
+    if kind == NUMBER:
+        return bytes([kind]) + _number(value)
+    if kind <= BOOLEAN:
+        return bytes([kind, bool(value)])
+    text: str = value
+    return bytes([kind]) + text.encode()
+
+
+def is_rounded(key: bytes) -> bool:
+    """Whether numbers that sort apart may share this key."""
+    return key[0] == NUMBER and len(key) > _DIGITS
+
+
+def following(key: bytes) -> bytes:
+    return key + b"\0"
+
+
+def spans(conditions: Sequence[Condition], field: str) -> list[Span] | None:
+    """Where the keys of all matches lie, in order. None if the conditions on this field do not narrow that down."""
+    found = None
+    for condition in conditions:
+        if condition.field == field and (own := _spans(condition)) is not None:
+            found = own if found is None else _shared(found, own)
+    return found
+
+
+def _spans(condition: Condition) -> list[Span] | None:
+    _, operator, operand, _ = condition
+    if operator in ("$eq", "$in"):
+        options = operand if operator == "$in" else [operand]
+        if CONTAINER in map(kind_of, options):  # Equal objects have different keys if they are spelled differently.
+            return None
+        return [(key, following(key)) for key in sorted({encode(sort_value(option)) for option in options})]
+    if operator not in ("$gt", "$gte", "$lt", "$lte"):
+        return None
+    key = encode(sort_value(operand))
+    # A long value shares its key with others on both sides of it.
+    with_key = operator in ("$gte", "$lte") or len(key) > SORTED_CHARACTERS
+    if operator in ("$gt", "$gte"):
+        return [(key if with_key else following(key), bytes([key[0] + 1]))]
+    return [(key[:1], following(key) if with_key else key)]
+
+
+def _shared(left: list[Span], right: list[Span]) -> list[Span]:
+    if len(left) > 1 and len(right) > 1:  # Both are lists of single keys.
+        return sorted(set(left) & set(right))
+    overlaps = ((max(one[0], other[0]), min(one[1], other[1])) for one in left for other in right)
+    return [(low, high) for low, high in overlaps if low < high]
+
+
+def _number(value: float) -> bytes:
+    """The sign, the binary exponent, and the digits. Integers are never made floats, which would round them."""
+    if not value:
+        return _ZERO
+    numerator, denominator = abs(value).as_integer_ratio()
+    bits = numerator.bit_length()
+    exponent = bits - denominator.bit_length() + _EXPONENT_BIAS
+    size = exponent.to_bytes(2) + (b"%x" % (numerator << -bits % 4)).rstrip(b"0")[:_DIGITS]
+    # The last byte makes -1 sort after -1.01, whose digits begin with the same ones.
+    return _POSITIVE + size if value > 0 else _NEGATIVE + size.translate(_INVERTED) + b"\xff"

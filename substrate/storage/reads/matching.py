@@ -1,0 +1,218 @@
+"""The ways to find the entities that match a query. The database narrows the candidates, and `Where` decides.
+
+Each way gives the same matches, in its own order. It gives None between steps, so that `racing` can try several.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from substrate.model import index_keys, jsontext, states
+from substrate.model.grants import Range, beginning_with
+from substrate.model.index_keys import Span
+from substrate.model.limits import MAX_POSITION
+from substrate.model.paging import Sees
+from substrate.model.query import Query
+from substrate.model.where import MISSING, UPDATED, Condition, find, unknown_name
+from substrate.storage.database import Row, Sql, chunks, marks
+from substrate.storage.tables import field_indexes
+
+STEP_ROWS = 128  # a step decodes this many entities,
+STEP_KEYS = 1024  # or passes over this many without decoding them,
+STEP_RANGES = 8  # or looks into this many ranges of names
+_MAX_NEEDLES = 20
+_ORDINARY: Range = ("a", "{")  # every name but the store's own, which begin with _
+
+
+class Match(NamedTuple):
+    entity: str
+    position: int
+    fields: dict[str, Any]  # empty unless the query uses them
+    updated_ms: int  # 0 unless the query uses it
+
+
+Matches = Iterator[Match | None]
+
+
+class Names:
+    """Ranges of names, in order. Whoever needs only the first few by name lowers `end` as it finds them."""
+
+    def __init__(self, ranges: Iterable[Range], start: str = "", end: str = "{") -> None:
+        clipped = ((max(low, start), min(high, end)) for low, high in ranges)
+        self.ranges = [(low, high) for low, high in clipped if low < high]
+        self.end = end
+        self._edges = [edge for each in self.ranges for edge in each]
+
+    def __contains__(self, name: str) -> bool:
+        return name < self.end and bisect_right(self._edges, name) % 2 == 1
+
+    def after(self, name: str) -> str | None:
+        """The least text that a later name among them could be."""
+        if name in self:
+            return following(name)
+        at = bisect_right(self._edges, name)
+        return self._edges[at] if name < self.end and at < len(self._edges) else None
+
+    def before(self, name: str) -> str:
+        """A text that all earlier names among them are less than."""
+        at = bisect_right(self._edges, name)
+        return name if at % 2 else self._edges[at - 1] if at else ""
+
+
+def following(name: str) -> str:
+    return f"{name}\x01"  # Names have no control characters.
+
+
+def readable(type: str | None, prefix: str, sees: Sees) -> Names:
+    """The names that a grant covers. Whether the caller takes part in a thread is still for `sees` to say."""
+    if type is not None:
+        return Names(sees.grant.ranges(type) if sees else [beginning_with(f"{type}/")], *beginning_with(prefix))
+    if sees is None or sees.grant.everything:
+        return Names([_ORDINARY])
+    return Names(sorted(each for type in sees.grant.types for each in sees.grant.ranges(type)))
+
+
+def refuse_unknown_names(sql: Sql, query: Query, used: Sequence[str], sees: Sees) -> None:
+    """A `$` name is a mistake, unless the caller can read an entity of the type that has such a field."""
+    for name in dict.fromkeys([*query.where.unknown_names, *(it for it in used if it[0] == "$" and it != UPDATED)]):
+        every = Query.of(query.type, None, None, None, False)
+        finder = Finder(sql, every, sees, uses_fields=True)
+        finder.require([jsontext.encode(each) + b":" for each in {name, name.partition(".")[0]}])
+        if not any(it and find(it.fields, name) is not MISSING for it in finder.by_name(finder.names, paced=False)):
+            raise unknown_name(name)
+
+
+class Finder:
+    def __init__(self, sql: Sql, query: Query, sees: Sees, *, uses_fields: bool, uses_time: bool = False) -> None:
+        self._sql, self._query, self._sees = sql, query, sees
+        self.names = readable(query.type, query.prefix, sees)
+        self._uses_fields = uses_fields or query.where.reads_fields
+        self._uses_time = uses_time or query.where.reads_time
+        fields = "fields" if self._uses_fields else "NULL"
+        state = "state" if self._uses_time or query.conflicts else "NULL"
+        self._select = f"SELECT entity, position, {fields}, {state} FROM snapshots"
+        self._filter = sql.contains("state") if query.conflicts else "deleted = 0"
+        self._parameters = [states.CONFLICT_MARK] if query.conflicts else []
+        for condition in query.where.conditions:
+            self.require(_needles(condition))
+
+    def require(self, needles: Sequence[bytes]) -> None:
+        """Let the database skip entities whose encoded fields hold none of these, if any are given."""
+        if needles:
+            self._filter += f" AND ({' OR '.join([self._sql.contains('fields')] * len(needles))})"
+            self._parameters += needles
+
+    def indexes(self) -> dict[str, tuple[int, list[Span]]]:
+        """The indexes that narrow or order this query, by field, each with where in it the matches lie."""
+        query, found = self._query, dict[str, tuple[int, list[Span]]]()
+        # An index leaves out deleted entities, and those may have conflicts.
+        if query.type and not query.conflicts and (query.where.conditions or query.order not in (None, UPDATED)):
+            for field, id in field_indexes.ready(self._sql, query.type).items():
+                if (spans := index_keys.spans(query.where.conditions, field)) is not None:
+                    found[field] = id, spans
+                elif field == query.order:
+                    found[field] = id, [index_keys.EVERY_KEY]
+        return found
+
+    def by_name(self, names: Names, *, paced: bool) -> Matches:
+        """Without `paced`, a step may pass over any number of entities, which saves statements if it has no rival."""
+        for number, (low, high) in enumerate(names.ranges):
+            if number and not number % STEP_RANGES:
+                yield None
+            yield from self._walk("entity", low, high, names, paced=paced)
+
+    def by_update(self, names: Names, *, paced: bool) -> Matches:
+        """In the query's order, from its cursor on."""
+        low, high, descending = 0, MAX_POSITION, self._query.descending
+        if after := self._query.after:
+            low, high = (low, after[1]) if descending else (after[1], high)
+        return self._walk("position", low, high, names, paced=paced) if names.ranges else iter(())
+
+    def by_value(
+        self, id: int, spans: list[Span], names: Names, *, descending: bool = False, start: tuple[bytes, str] | None
+    ) -> Matches:
+        """In the order of an index, from the key and name in `start` on."""
+        if descending:
+            bounds = "(value, entity) < (?, ?) AND value >= ? ORDER BY value DESC, entity DESC"
+        else:
+            bounds = "(value, entity) >= (?, ?) AND value < ? ORDER BY value, entity"
+        statement = f"SELECT value, entity FROM field_values WHERE field_index = ? AND {bounds} LIMIT ?"
+        wanted = STEP_ROWS
+        for number, (low, high) in enumerate(spans[::-1] if descending else spans):
+            if number and not number % STEP_RANGES:
+                yield None
+            place = (high if descending else low, "")
+            place = (min if descending else max)(place, start or place)
+            while True:
+                rows = self._sql.all(statement, id, *place, low if descending else high, wanted)
+                yield from self._named([entity for _, entity in rows], names)
+                if len(rows) < wanted:
+                    break
+                # Skip the others' entities that have the same value.
+                value, entity = rows[-1]
+                name = names.before(entity) if descending else names.after(entity)
+                place = (index_keys.following(value), "") if name is None else (value, name)
+                wanted = min(2 * wanted, STEP_KEYS)
+                yield None
+
+    def _walk(self, column: str, low: Any, high: Any, names: Names, *, paced: bool) -> Matches:
+        """Through the snapshots whose `column` is at least `low` and less than `high`."""
+        within, fixed = f"{column} >= ? AND {column} < ?", list[Any]()
+        filter, parameters, descending = self._filter, list[Any](self._parameters), False
+        if column == "position":
+            within, fixed, descending = f"type = ? AND {within}", [self._query.type], self._query.descending
+            # The || keeps the database from reading by name instead.
+            filter += " AND entity || '' >= ? AND entity || '' < ?"
+            parameters += names.ranges[0][0], names.ranges[-1][1]
+        order = f"ORDER BY {column} {'DESC' if descending else 'ASC'}"
+        to_edge = f"SELECT {column} FROM snapshots WHERE {within} {order} LIMIT 1 OFFSET {STEP_KEYS}"
+        statement = f"{self._select} WHERE {within} AND {filter} {order} LIMIT {STEP_ROWS}"
+        while True:
+            edge = self._sql.one(to_edge, *fixed, low, high) if paced else None
+            start, end = (low, high) if not edge else (edge[0], high) if descending else (low, edge[0])
+            while True:
+                rows = self._sql.all(statement, *fixed, start, end, *parameters)
+                yield from self._matches(rows, names)
+                if len(rows) < STEP_ROWS:
+                    break
+                if descending:
+                    end = rows[-1][1]
+                else:
+                    start = following(rows[-1][0]) if column == "entity" else rows[-1][1] + 1
+                yield None
+            if not edge:
+                return
+            low, high = (low, edge[0]) if descending else (edge[0], high)
+            yield None
+
+    def _named(self, entities: list[str], names: Names) -> Matches:
+        """Those of these entities that match, in the order given."""
+        for number, chunk in enumerate(chunks([entity for entity in entities if entity in names], STEP_ROWS)):
+            if some := [entity for entity in chunk if entity < names.end]:
+                if number:
+                    yield None
+                statement = f"{self._select} WHERE entity IN ({marks(len(some))}) AND {self._filter}"
+                found = {row[0]: row for row in self._sql.all(statement, *some, *self._parameters)}
+                yield from self._matches([found[entity] for entity in some if entity in found], names)
+
+    def _matches(self, rows: list[Row], names: Names) -> Matches:
+        query, sees = self._query, self._sees
+        for entity, position, encoded, state in rows:
+            if entity not in names or (query.conflicts and not state.endswith(states.CONFLICT_MARK)):
+                continue
+            fields = jsontext.decode(encoded) if self._uses_fields else {}
+            updated_ms = states.updated_at(state) if self._uses_time else 0
+            if query.where.matches(fields, updated_ms) and (sees is None or sees(entity)):
+                yield Match(entity, position, fields, updated_ms)
+
+
+def _needles(condition: Condition) -> list[bytes]:
+    """Bytes of which the encoded fields of a match must hold one. Empty if nothing of the kind is known."""
+    field, operator, operand, _ = condition
+    options = operand if operator == "$in" else [operand] if operator in ("$eq", "$contains") else []
+    if len(options) > _MAX_NEEDLES or not all(isinstance(option, str | bool) for option in options):
+        return []
+    if operator == "$contains":
+        return [jsontext.encode(operand)]
+    spellings = dict.fromkeys([field, field.rpartition(".")[2]])
+    return [jsontext.encode({name: option})[1:-1] for name in spellings for option in options]
