@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from functools import partial
 
 import httpx2
 from standardwebhooks import Webhook
@@ -59,7 +60,7 @@ async def _post(client: httpx2.AsyncClient, request: httpx2.Request) -> httpx2.R
     response = None
     try:
         async with asyncio.timeout(TIMEOUT_SECONDS):
-            response = await client.send(request, stream=True)
+            response = await outbound.on_a_live_connection(partial(client.send, stream=True), request)
             async for _ in response.aiter_raw():
                 if response.num_bytes_downloaded > _REPLY_BYTES:
                     break

@@ -1,8 +1,8 @@
-"""What every HTTP client in the three packages shares: which certificates it trusts, and how it reports a bad setup."""
+"""What every HTTP client in the three packages shares: its certificates, its report of a bad setup, and resending."""
 
 import os
 import ssl
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
 import httpx2
@@ -29,3 +29,28 @@ def checking_environment() -> Iterator[None]:
             f"The environment's proxy or certificates cannot be used ({error}). "
             "Check HTTP_PROXY, HTTPS_PROXY, ALL_PROXY, NO_PROXY and SSL_CERT_FILE."
         ) from None
+
+
+async def on_a_live_connection(
+    send: Callable[[httpx2.Request], Awaitable[httpx2.Response]], request: httpx2.Request
+) -> httpx2.Response:
+    """Send a request that is safe to repeat, through a client that has one request in flight at a time.
+
+    A server may close a kept connection at any moment. If one that was reused ends without an answer, the request goes
+    out once more, on a new connection. What happens on a new connection is final.
+    """
+    reused = True
+
+    async def trace(step: str, details: object) -> None:
+        nonlocal reused
+        reused = reused and not step.endswith("connect_tcp.started")
+
+    request.extensions["trace"] = trace
+    try:
+        return await send(request)
+    except (httpx2.ReadError, httpx2.WriteError, httpx2.RemoteProtocolError) as error:
+        # A malformed answer raises the same class as a closed connection, so only the text tells them apart.
+        answered = isinstance(error, httpx2.RemoteProtocolError) and "disconnected" not in str(error)
+        if answered or not reused:
+            raise
+    return await send(request)

@@ -41,7 +41,13 @@ class Api:
         with outbound.checking_environment():
             trusted = outbound.certificates(trust_env=not local)
             self._client = httpx2.AsyncClient(
-                base_url=address, headers=headers, verify=trusted, timeout=_TIMEOUT_SECONDS, trust_env=not local
+                base_url=address,
+                headers=headers,
+                verify=trusted,
+                timeout=_TIMEOUT_SECONDS,
+                trust_env=not local,
+                # A kept connection may be closed under a request, and a creation is not safe to send again.
+                limits=httpx2.Limits(max_keepalive_connections=0),
             )
         self._next_request = self._next_write = 0.0
 

@@ -1,4 +1,4 @@
-"""One signed request to one receiver: bounded in time and in reply size, never redirected and never repeated."""
+"""One signed request to one receiver: bounded in time and in reply size, never redirected and never retried."""
 
 import asyncio
 import hashlib
@@ -18,7 +18,7 @@ from substrate.model.events import Event
 TIMEOUT_SECONDS = 15.0
 BATCH_BYTES = 1_000_000  # under the 1 MiB at which common proxies refuse a body
 REPLY_BYTES = 64 * 2**10
-# Drop an idle connection before the receiver does, since sending on a closed one would use up an event's only attempt.
+# Drop an idle connection early: one that a firewall has silently forgotten would use up an event's only attempt.
 _IDLE_SECONDS = 1.0
 
 _certificates = cache(outbound.certificates)
@@ -69,7 +69,7 @@ class Sender:
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 await self._pin(request)
-                response = await self._transport.handle_async_request(request)
+                response = await outbound.on_a_live_connection(self._transport.handle_async_request, request)
                 status = response.status_code
                 await _discard(response)
         except Exception as error:  # whatever a receiver provokes, it costs one attempt and no more

@@ -13,12 +13,6 @@ from tests.support.waiting import until
 
 
 @pytest.fixture
-async def receiver():
-    async with Receiver() as started:
-        yield started
-
-
-@pytest.fixture
 async def served(local):
     async with delivering(local):
         yield local
