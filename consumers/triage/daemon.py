@@ -101,7 +101,8 @@ class Triage:
         if event.entity_type == "bug":
             await self._file(event)
         elif event.entity_type == RECORD:
-            if event.fields.get("status") == "queued" or event.fields.get("retry") or event.fields.get("pull_request"):
+            asked = event.fields.get("retry") or event.fields.get("pull_request")
+            if asked or event.fields.get("status") == "queued" or event.truncated:
                 self._slots.add(event.entity)
         elif event.entity_id.startswith(wording.RUN_PREFIX) and "status" in event.changed:
             await self._look_at_all({"run": event.entity_id})

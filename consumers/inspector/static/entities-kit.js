@@ -31,10 +31,11 @@ export function value(given) {
 const isRef = (given) => typeof given?.$ref === "string" && /^\w+\/./.test(given.$ref) && Object.keys(given).length === 1;
 
 /** A few fields on one line. */
-export function glimpse(fields, names = Object.keys(fields)) {
+export function glimpse(fields, names = Object.keys(fields), omitted = []) {
   const parts = names.slice(0, 6).map((name) => {
     const held = own(fields, name);
-    return `${clip(name, 40)}: ${held === undefined ? "unset" : clip(JSON.stringify(held), 60)}`;
+    const absent = omitted.includes(name) ? "too large to show" : "unset";
+    return `${clip(name, 40)}: ${held === undefined ? absent : clip(JSON.stringify(held), 60)}`;
   });
   return h("span", { class: "glimpse" }, clip(parts.join(" · "), 160), names.length > 6 && ` · ${names.length - 6} more`);
 }

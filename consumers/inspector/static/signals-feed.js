@@ -70,7 +70,7 @@ function rows(events) {
   })));
 }
 
-function changed({ link, truncated, fields, changed: names }) {
+function changed({ link, omitted, fields, changed: names }) {
   if (link) return [`${link.relation} → `, entityLink(link.to)];
-  return truncated || !fields ? h("span", { class: "glimpse" }, names.slice(0, 6).join(" · ")) : glimpse(fields, names);
+  return !fields ? h("span", { class: "glimpse" }, names.slice(0, 6).join(" · ")) : glimpse(fields, names, omitted);
 }
