@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import click
 
 from consumers.sync import Sync
-from consumers.sync.status import Standing, standings
+from consumers.sync.status import Standing, with_owners
 from substrate import NotFound, Store, connect
 from substrate.cli import kit
 
@@ -44,7 +44,7 @@ def _types(context: click.Context, option: click.Parameter, values: tuple[str, .
 @click.option("--listen", metavar="HOST:PORT", help="Be woken by the peer's webhooks, instead of a stream.")
 @click.option("--listen-url", metavar="URL", help="How the peer reaches --listen, if that differs.")
 @click.option("--metrics", metavar="HOST:PORT", help="Serve Prometheus figures at /metrics.")
-@click.option("--status", is_flag=True, help="Show lag and last success, and exit. With --peer, a pull's lag too.")
+@click.option("--status", is_flag=True, help="Show each sync's lag and owner, and exit. With --peer, a pull's lag too.")
 @kit.json_option
 @kit.store_options
 def sync(
@@ -76,11 +76,13 @@ def sync(
     async def main() -> None:
         if not peer:
             async with kit.open_store() as store:
-                return _show(await standings(store), as_json)
+                return _show(await with_owners(store), as_json)
         async with _peer_store(peer, peer_token) as other, kit.open_store(create=not status) as store:
             session = Sync(store, other, types=types, direction=direction, name=_shown(peer))
             if status:
-                return _show(await session.status(), as_json)
+                caller = (await store.info()).writer
+                owner = "operator" if caller.tier == "local" else caller.id
+                return _show([(owner, each) for each in await session.status()], as_json)
             kit.setup_logging()
             if once:
                 return await _once(session, as_json)
@@ -125,9 +127,10 @@ async def _once(session: Sync, as_json: bool) -> None:
         kit.say(", ".join(f"{way}ed {tally.accepted:,}" for way, tally in tallies.items()).capitalize() + ".")
 
 
-def _show(found: list[Standing], as_json: bool) -> None:
+def _show(found: list[tuple[str | None, Standing]], as_json: bool) -> None:
     if as_json:
-        kit.print_json([each._asdict() for each in found])
+        kit.print_json([{**each._asdict(), "owner": owner} for owner, each in found])
     else:
-        headings = ["PEER", "DIRECTION", "TYPES", "LAG", "LAST SUCCESS"]
-        kit.print_table(headings, found, empty="This store has not synced with a peer.")
+        headings = ["PEER", "DIRECTION", "TYPES", "LAG", "LAST SUCCESS", "OWNER"]
+        rows = [[*each, owner] for owner, each in found]
+        kit.print_table(headings, rows, empty="This store has not synced with a peer.")

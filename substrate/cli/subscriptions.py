@@ -1,4 +1,4 @@
-"""The commands that manage webhook subscriptions. The sending is done by `substrate serve`."""
+"""The commands that manage webhook subscriptions and list cursors. The sending is done by `substrate serve`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,15 +9,29 @@ from substrate.cli import kit
 from substrate.model.subscriptions import Delivery, Subscription
 from substrate.store import Store
 
+_OWNER_HELP = "For the operator: this principal's, or with '*' everyone's. Default: your own."
+_OWNER = "substrate.owner"
+
+
+def _remember_owner(context: click.Context, option: click.Parameter, owner: str | None) -> None:
+    if owner is not None:
+        context.meta[_OWNER] = owner
+
+
+# The group lists when it is given no command, so it takes the option too.
+_owner_option = click.option("--owner", metavar="ID", help=_OWNER_HELP, expose_value=False, callback=_remember_owner)
+
 subscriptions = kit.listing_group(
     "subscriptions",
     "Manage webhooks. Alone, lists them.",
     kit.examples(
         "substrate subscriptions",
+        "substrate subscriptions --owner '*'",
         "substrate subscriptions add http://127.0.0.1:8801/ --type task",
         "substrate subscriptions deliveries ID",
     ),
 )
+_owner_option(subscriptions)
 
 
 @subscriptions.command(
@@ -43,17 +57,20 @@ async def add(store: Store, url: str, types: Sequence[str], as_json: bool, **opt
         kit.note("Keep the secret: it is not shown again. Events are sent while `substrate serve` runs.")
 
 
-@subscriptions.command("list", epilog=kit.examples("substrate subscriptions list --json"))
+@subscriptions.command("list", epilog=kit.examples("substrate subscriptions list --owner '*' --json"))
+@_owner_option
 @kit.json_option
 @kit.with_store()
 async def list_(store: Store, as_json: bool) -> None:
-    """List the subscriptions, with their lag and failures."""
+    """List the subscriptions, with their owners, lag and failures."""
+    owner = click.get_current_context().meta.get(_OWNER)
+    hint = "" if owner else " The operator lists everyone's with --owner '*'."
     await kit.print_all(
-        kit.paged(store.subscriptions),
-        ["id", "scope", "cursor", "lag", "failed", "url"],
-        lambda one: [one.id, _scope(one), one.cursor, one.lag, one.failed, one.url],
+        kit.paged(store.subscriptions, owner=owner),
+        ["id", "owner", "scope", "cursor", "lag", "failed", "first missed", "last", "url"],
+        _subscription_row,
         as_json=as_json,
-        empty="No subscriptions. Make one with `substrate subscriptions add URL`.",
+        empty=f"No subscriptions. Make one with `substrate subscriptions add URL`.{hint}",
     )
 
 
@@ -82,14 +99,28 @@ async def deliveries(store: Store, id: str, limit: int | None, as_json: bool) ->
     )
 
 
-@subscriptions.command(epilog=kit.examples("substrate subscriptions seek ID --after 0"))
+@subscriptions.command(
+    epilog=kit.examples("substrate subscriptions seek ID --after 0", "substrate subscriptions seek ID --missed")
+)
 @click.argument("id")
-@click.option("--after", type=int, required=True, metavar="POSITION", help="Go on after this position.")
+@click.option("--after", type=int, metavar="POSITION", help="Go on after this position.")
+@click.option("--missed", is_flag=True, help="Send everything again, from the first event that was missed.")
 @kit.json_option
 @kit.with_store()
-async def seek(store: Store, id: str, after: int, as_json: bool) -> None:
+async def seek(store: Store, id: str, after: int | None, missed: bool, as_json: bool) -> None:
     """Move the cursor, to send events again or to skip them."""
-    _print(await store.seek(id, after), as_json)
+    if missed == (after is not None):
+        raise click.UsageError("Give either --after POSITION or --missed.")
+    if after is not None:
+        return _print(await store.seek(id, after), as_json)
+    found = await store.subscription(id)
+    if found.owner is None:
+        raise click.ClickException("This server does not keep what was missed. Find it in `deliveries`; give --after.")
+    if found.first_missed is None:
+        kit.note("Nothing was missed, so the cursor stays where it is.")
+    elif found.first_missed <= found.cursor:  # Otherwise a replay is on its way there, and moving would skip events.
+        found = await store.seek(id, found.first_missed - 1)
+    return _print(found, as_json)
 
 
 @subscriptions.command(epilog=kit.examples("substrate subscriptions remove ID"))
@@ -105,11 +136,29 @@ async def remove(store: Store, id: str, as_json: bool) -> None:
         kit.say(f"Removed {id}.")
 
 
+@click.command(epilog=kit.examples("substrate cursors", "substrate cursors --owner '*' --json"))
+@click.option("--owner", metavar="ID", help=_OWNER_HELP)
+@kit.limit_option
+@kit.json_option
+@kit.with_store()
+async def cursors(store: Store, owner: str | None, limit: int | None, as_json: bool) -> None:
+    """List consumers' saved positions, with their owners and lag."""
+    await kit.print_all(
+        kit.paged(store.cursors, owner=owner, limit=limit),
+        ["owner", "position", "lag", "saved", "name"],
+        lambda one: [one.owner, one.position, one.lag, one.updated_at, one.name],
+        as_json=as_json,
+        empty="No cursors." if owner else "No cursors. The operator lists everyone's with --owner '*'.",
+    )
+
+
 def _print(subscription: Subscription, as_json: bool) -> None:
     if as_json:
         kit.print_json(subscription)
     else:
         rest = subscription.model_dump(exclude={"id", "url", "types", "entity"})
+        if last := subscription.last_result:
+            rest["last_result"] = f"{_result(last)} at {kit.show(last.attempted_at)}. {last.error or ''}".strip()
         kit.print_pairs({"id": subscription.id, "url": subscription.url, "scope": _scope(subscription), **rest})
 
 
@@ -117,8 +166,17 @@ def _scope(subscription: Subscription) -> str:
     return subscription.entity or ",".join(subscription.types) or "everything"
 
 
+def _result(attempt: Delivery) -> str:
+    return "ok" if attempt.ok else "failed"
+
+
+def _subscription_row(one: Subscription) -> list[Any]:
+    last = one.last_result and _result(one.last_result)
+    return [one.id, one.owner, _scope(one), one.cursor, one.lag, one.failed, one.first_missed, last, one.url]
+
+
 def _delivery_row(attempt: Delivery) -> list[Any]:
     first, last = attempt.first_position, attempt.last_position
     positions = first if first == last else f"{first}-{last}"
-    result = "ok" if attempt.ok else "failed"
+    result = _result(attempt)
     return [attempt.attempted_at, positions, attempt.events, result, attempt.status, attempt.duration_ms, attempt.error]

@@ -48,10 +48,16 @@ class _Lags(Collector):
         failed = CounterMetricFamily(
             "substrate_failed_deliveries", "Events whose attempt failed.", labels=["subscription"]
         )
-        for id, behind, failures in self.found.subscriptions:
-            lag.add_metric([id], behind)
-            failed.add_metric([id], failures)
+        missed = GaugeMetricFamily(
+            "substrate_subscription_first_missed",
+            "The first position that failed and was not replayed, or 0.",
+            labels=["subscription", "owner"],
+        )
+        for each in self.found.subscriptions:
+            lag.add_metric([each.id], each.lag)
+            failed.add_metric([each.id], each.failed)
+            missed.add_metric([each.id, str(each.owner)], each.first_missed or 0)
         consumers = GaugeMetricFamily("substrate_consumer_lag", "Observations past a cursor.", labels=["owner", "name"])
         for owner, name, behind in self.found.cursors:
             consumers.add_metric([owner, name], behind)
-        yield from (lag, failed, consumers)
+        yield from (lag, failed, missed, consumers)

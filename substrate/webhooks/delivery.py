@@ -179,7 +179,7 @@ class _Lane:
             if unseen or self._stopped:
                 return
             await self._attempt(sender, batch)
-        self.progress = self.progress._replace(cursor=page.next)
+        self.progress = self.progress.passing(page.next)
 
     async def _attempt(self, sender: Sender, batch: list[Event]) -> None:
         attempted_at, started = time.time_ns() // 10**6, time.monotonic()
@@ -188,28 +188,20 @@ class _Lane:
             status, error = await sender.send(batch)
         finally:
             self._sending = False
-        last = batch[-1].position
-        self.progress = subscriptions.Progress(
-            cursor=last,
-            previous=last,
-            attempts=self.progress.attempts + 1,
-            failed=self.progress.failed + (len(batch) if error else 0),
-            gone=status == 410,
+        attempt = Attempt(
+            subscription=self.target.id,
+            attempt=self.progress.attempts + 1,
+            first_position=batch[0].position,
+            last_position=batch[-1].position,
+            events=len(batch),
+            ok=int(error is None),
+            status=status,
+            error=error,
+            duration_ms=round((time.monotonic() - started) * 1000),
+            attempted_at=attempted_at,
         )
-        self.attempts.append(
-            Attempt(
-                subscription=self.target.id,
-                attempt=self.progress.attempts,
-                first_position=batch[0].position,
-                last_position=last,
-                events=len(batch),
-                ok=int(error is None),
-                status=status,
-                error=error,
-                duration_ms=round((time.monotonic() - started) * 1000),
-                attempted_at=attempted_at,
-            )
-        )
+        self.attempts.append(attempt)
+        self.progress = self.progress.after(attempt)
         if self.progress.gone:
             self._stopped = True
             logger.warning("Subscription %s ends, since its receiver answered 410.", self.target.id)

@@ -1,9 +1,12 @@
 """The Signals view, in real Chromium."""
 
+import re
+
 from playwright.async_api import expect
 
 from consumers import Sync
 from substrate import connect
+from substrate.model.records import Writer
 from tests.support.receivers import Receiver
 from tests.support.waiting import until
 
@@ -74,3 +77,25 @@ async def test_syncs_show_as_peers_with_their_lag_and_not_as_consumers(page, loc
     await local.save_cursor("sync helper", 4)
     await expect(rows(page, "Consumers")).to_contain_text(["caught up"])
     assert await page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+async def test_the_operator_sees_everyones_cursors_and_subscriptions_with_their_owners(page, local):
+    await local.create_principal("ana", read=["task"])
+    ana = local.acting_as(Writer(id="ana", tier="token"))
+    await ana.save_cursor("digest", 0)
+    await ana.save_cursor("sync push * the van", 0)
+    async with Receiver() as receiver:
+        await receiver.subscribe(ana)
+        await page.goto("/#/signals/subscriptions")
+        await expect(page.locator("tbody tr")).to_contain_text(["ana"])
+        await page.get_by_role("link", name=receiver.url).click()
+        await expect(page.get_by_text("Owner: ana")).to_be_visible()
+    await page.goto("/#/signals/consumers")
+    await expect(rows(page, "Consumers")).to_contain_text([re.compile("digest.*ana")])
+    await expect(rows(page, "Peers")).to_contain_text([re.compile("the van.*ana")])
+
+
+async def test_the_feed_shows_the_small_fields_of_a_large_event(page, local):
+    await local.observe("task/1", {"log": "x" * 20_000, "status": "done"})
+    await page.goto("/#/signals?after=0")
+    await expect(page.locator("tbody tr")).to_contain_text(['log: too large to show · status: "done"'])

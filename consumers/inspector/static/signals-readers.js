@@ -10,8 +10,8 @@ const MOST_PAGES = 10;
 
 export const lag = (count) => (count ? badge(`${count.toLocaleString()} behind`, "warn") : badge("caught up", "good"));
 
-export function renderReaders(root, signal) {
-  const read = (after) => api("GET", "/v1/cursors", { query: { after, limit: PAGE }, signal });
+export function renderReaders(root, owner, signal) {
+  const read = (after) => api("GET", "/v1/cursors", { query: { owner, after, limit: PAGE }, signal });
   const isPeer = ({ name }) => MARK.test(name) || PLACE.test(name);
 
   /** The next page that holds something to `keep`, within a bound. */
@@ -26,16 +26,18 @@ export function renderReaders(root, signal) {
   }
 
   const consumers = paged((after) => sift(after, (each) => !isPeer(each)), consumerTable, signal);
-  const peers = paged((after = "sync") => sift(after, isPeer, (name) => name.startsWith("sync")), peerTable, signal);
+  // One owner's cursors are in the order of their names, so the peers are together. Everyone's are not.
+  const ownPeers = (after = "sync") => sift(after, isPeer, (name) => name.startsWith("sync"));
+  const peers = paged(owner ? (after) => sift(after, isPeer) : ownPeers, peerTable, signal);
   fill(root, section("Consumers", consumers.node), section("Peers", peers.node),
-    h("p", { class: "muted" }, "Lag counts every observation after a cursor, in its scope or not. You see the cursors saved under your own name."));
+    h("p", { class: "muted" }, "Lag counts every observation after a cursor, in its scope or not. ", owner ? "You see everyone's cursors." : "You see the cursors saved under your own name."));
   return [consumers, peers];
 }
 
 function consumerTable({ items }) {
   if (!items.length) return empty("No consumers", "A consumer appears once it has saved its position. One is ", h("code", {}, "substrate forward"));
-  return h("div", { class: "cards" }, table(["Consumer", "Cursor", "Lag", "Last saved"],
-    items.map((each) => [h("b", {}, each.name), `at ${each.position}`, lag(each.lag), time(each.updated_at)])));
+  return h("div", { class: "cards" }, table(["Consumer", "Cursor", "Lag", "Last saved", "Owner"],
+    items.map((each) => [h("b", {}, each.name), `at ${each.position}`, lag(each.lag), time(each.updated_at), each.owner])));
 }
 
 function peerTable({ items }) {
@@ -44,12 +46,12 @@ function peerTable({ items }) {
     const [, way, types, peer] = MARK.exec(each.name);
     // A pull's place is in the peer's log, so its mark tells only the time.
     const behind = way === "push" ? lag(each.lag) : muted("lag shown on the peer");
-    return [h("b", {}, peer), way, types === "*" ? muted("every type") : types.replaceAll(",", ", "), behind, time(each.updated_at)];
+    return [h("b", {}, peer), way, types === "*" ? muted("every type") : types.replaceAll(",", ", "), behind, time(each.updated_at), each.owner];
   });
   const places = items.filter(({ name }) => PLACE.test(name))
-    .map((each) => [h("b", {}, PLACE.exec(each.name)[1]), `at ${each.position}`, lag(each.lag), time(each.updated_at)]);
+    .map((each) => [h("b", {}, PLACE.exec(each.name)[1]), `at ${each.position}`, lag(each.lag), time(each.updated_at), each.owner]);
   const titled = (title, headings, rows) => rows.length > 0 && [h("h3", { class: "muted" }, title), h("div", { class: "cards" }, table(headings, rows))];
   return h("div", { class: "part" },
-    titled("Syncs that run on this instance", ["Peer", "Direction", "Types", "Lag", "Last success"], syncs),
-    titled("How far this log has reached each peer, by push or by its pull", ["Origin", "Cursor", "Lag", "Last moved"], places));
+    titled("Syncs that run on this instance", ["Peer", "Direction", "Types", "Lag", "Last success", "Owner"], syncs),
+    titled("How far this log has reached each peer, by push or by its pull", ["Origin", "Cursor", "Lag", "Last moved", "Owner"], places));
 }

@@ -7,13 +7,14 @@ import { lag } from "./signals-readers.js";
 
 const scope = ({ entity, types }) => (entity ? entityLink(entity) : types.join(", ") || muted("everything"));
 const failed = (count) => (count ? badge(`${count.toLocaleString()} failed`, "bad") : muted("none failed"));
+const missed = ({ first_missed: first }) => first != null && badge(`missed from ${first}`, "bad");
 
-export function renderSubscriptions(root, signal) {
-  const list = paged((after) => api("GET", "/v1/subscriptions", { query: { after, limit: PAGE }, signal }), ({ items }) => {
+export function renderSubscriptions(root, owner, signal) {
+  const list = paged((after) => api("GET", "/v1/subscriptions", { query: { owner, after, limit: PAGE }, signal }), ({ items }) => {
     if (!items.length) return empty("No subscriptions", "A subscription sends each event to a URL, signed. Add one:", h("code", {}, "substrate subscriptions add http://127.0.0.1:8801/"));
-    return h("div", { class: "cards" }, table(["URL", "Scope", "Cursor", "Lag", "Failures"], items.map((each) => [
+    return h("div", { class: "cards" }, table(["URL", "Scope", "Cursor", "Lag", "Failures", "Owner"], items.map((each) => [
       h("a", { href: `#/signals/subscriptions/${encodeURIComponent(each.id)}`, class: "name" }, each.url),
-      scope(each), `at ${each.cursor}`, lag(each.lag), failed(each.failed),
+      scope(each), `at ${each.cursor}`, lag(each.lag), [failed(each.failed), " ", missed(each)], each.owner,
     ])));
   }, signal);
   fill(root, list.node);
@@ -60,8 +61,8 @@ export function renderSubscription(root, id, signal) {
 function summary(subscription) {
   if (!subscription) return empty("There is no such subscription", "It was ended, or its receiver answered 410.");
   return h("div", { class: "card" }, h("h2", {}, subscription.url),
-    h("div", { class: "row" }, lag(subscription.lag), failed(subscription.failed), muted(`cursor at ${subscription.cursor}`)),
-    h("div", {}, muted("Scope: "), scope(subscription), muted(` · up to ${subscription.max_batch} a request · since `, time(subscription.created_at))),
+    h("div", { class: "row" }, lag(subscription.lag), failed(subscription.failed), missed(subscription), muted(`cursor at ${subscription.cursor}`)),
+    h("div", {}, muted("Owner: "), subscription.owner, muted(" · Scope: "), scope(subscription), muted(` · up to ${subscription.max_batch} a request · since `, time(subscription.created_at))),
     h("div", { class: "muted mono" }, subscription.id));
 }
 

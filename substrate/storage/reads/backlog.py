@@ -2,25 +2,23 @@
 
 from typing import NamedTuple
 
-from substrate.model.events import Scope
+from substrate.model.subscriptions import Subscription
 from substrate.storage.database import Sql
-from substrate.storage.tables import event_reads, log, subscriptions
+from substrate.storage.tables import log, subscriptions
 
 MOST_SERIES = 1000  # of each kind
 
 
 class Backlog(NamedTuple):
     position: int
-    subscriptions: list[tuple[str, int, int]]  # id, lag, failed
+    subscriptions: list[Subscription]
     cursors: list[tuple[str, str, int]]  # owner, name, lag
 
 
 def read(sql: Sql) -> Backlog:
-    ids = sorted(subscriptions.epochs(sql))[:MOST_SERIES]
-    targets = filter(None, (subscriptions.target(sql, id) for id in ids))
     saved = sql.all("SELECT owner, name, position FROM cursors ORDER BY updated_at DESC LIMIT ?", MOST_SERIES)
     return Backlog(
         log.last_position(sql),
-        [(t.id, event_reads.count_after(sql, t.scope, t.progress.cursor), t.progress.failed) for t in targets],
-        [(owner, name, event_reads.count_after(sql, Scope(), position)) for owner, name, position in saved],
+        subscriptions.page(sql, None, None, MOST_SERIES).items,
+        [(owner, name, log.count_after(sql, position)) for owner, name, position in saved],
     )

@@ -1,7 +1,7 @@
 """Webhook subscriptions and their recent deliveries. All of it is outside the log, so none of it is signalled.
 
 `epoch` counts a subscription's seeks. Progress is saved only for the epoch it was made in, so a seek always wins over
-an attempt that was in flight.
+an attempt that was in flight. A seek leaves what was missed alone: only the deliveries that follow it can clear that.
 """
 
 import base64
@@ -9,20 +9,22 @@ import secrets
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from substrate.errors import Conflict, Invalid, NotFound
+from substrate.errors import Conflict, Invalid, NotFound, RateLimited
 from substrate.model import jsontext, names, times
 from substrate.model.events import Scope
 from substrate.model.limits import Quotas
 from substrate.model.paging import Sees
+from substrate.model.principals import OPERATOR
 from substrate.model.records import Page
-from substrate.model.subscriptions import Delivery, NewSubscription, Subscription
+from substrate.model.subscriptions import Delivery, Missed, NewSubscription, Subscription
 from substrate.storage.database import Row, Sql
-from substrate.storage.tables import event_reads, log
+from substrate.storage.tables import event_reads, log, owners
 
-MAX_SUBSCRIPTIONS = 1000  # for each owner
+MAX_SUBSCRIPTIONS = 10_000  # of the operator, who has no quota: each takes a task, and at times a connection
 KEPT_DELIVERIES = 1000  # for each subscription
 
-_SHOWN = "id, url, types, entity, max_batch, cursor, failed, created_at"
+_NO_END = 10**18
+_SHOWN = "id, owner, url, types, entity, max_batch, cursor, failed, created_at, first_missed, last_missed"
 
 
 class Attempt(NamedTuple):
@@ -39,6 +41,9 @@ class Attempt(NamedTuple):
     duration_ms: int
     attempted_at: int
 
+    def shown(self) -> Delivery:
+        return Delivery.model_validate({**self._asdict(), "attempted_at": times.from_ms(self.attempted_at)})
+
 
 class Progress(NamedTuple):
     """How far delivery has come. The counts are totals, so saving the same progress twice does no harm."""
@@ -47,7 +52,18 @@ class Progress(NamedTuple):
     previous: int
     attempts: int
     failed: int
+    missed: Missed
     gone: bool = False
+
+    def passing(self, position: int) -> "Progress":
+        """Nothing more was due up to this position."""
+        return self._replace(cursor=position, missed=self.missed.delivered(self.cursor, position))
+
+    def after(self, attempt: Attempt) -> "Progress":
+        first, last = attempt.first_position, attempt.last_position
+        missed = self.passing(last).missed if attempt.ok else self.passing(first - 1).missed.failing(first, last)
+        failed = self.failed + (0 if attempt.ok else attempt.events)
+        return Progress(last, last, attempt.attempt, failed, missed, gone=attempt.status == 410)
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,8 +88,7 @@ def create(sql: Sql, owner: str, new: NewSubscription, now_ms: int, quotas: Quot
     scope = Scope.of(new.types, new.entity)
     after = log.last_position(sql) if new.after is None else new.after
     log.check_cursor(sql, after)
-    if sql.all("SELECT count(*) FROM subscriptions WHERE owner = ?", owner)[0][0] >= MAX_SUBSCRIPTIONS:
-        raise Conflict(f"There are {MAX_SUBSCRIPTIONS:,} subscriptions already, which is the limit. Remove one first.")
+    _check_room(sql, owner, quotas)
     secret = "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
     id = f"sub_{secrets.token_hex(8)}"
     row = {
@@ -90,8 +105,10 @@ def create(sql: Sql, owner: str, new: NewSubscription, now_ms: int, quotas: Quot
         "attempts": 0,
         "failed": 0,
         "created_at": now_ms,
+        "last_missed": 0,
     }
     sql.insert("subscriptions", list(row), [tuple(row.values())])
+    _note_change(sql)
     return id, secret
 
 
@@ -100,9 +117,11 @@ def get(sql: Sql, owner: str | None, id: str, sees: Sees = None) -> Subscription
 
 
 def page(sql: Sql, owner: str | None, after: str | None, limit: int, sees: Sees = None) -> Page[Subscription]:
+    """With None for `owner`, everyone's."""
     start = names.label(after, "after") if after else ""
+    whose, named = ("owner = ? AND", [owner]) if owner else ("", [])
     rows = sql.all(
-        f"SELECT {_SHOWN} FROM subscriptions WHERE owner = ? AND id > ? ORDER BY id LIMIT ?", owner, start, limit + 1
+        f"SELECT {_SHOWN} FROM subscriptions WHERE {whose} id > ? ORDER BY id LIMIT ?", *named, start, limit + 1
     )
     items = [_shown(sql, row, sees) for row in rows[:limit]]
     return Page[Subscription](items=items, next=items[-1].id if len(rows) > limit else None)
@@ -122,27 +141,25 @@ def deliveries(sql: Sql, owner: str | None, id: str, after: str | None, limit: i
     _owned(sql, owner, id)
     if after and not (isinstance(after, str) and after.isascii() and after.isdigit() and len(after) < 19):
         raise Invalid(f"after is {after!r:.40}. Give the `next` of the page before.")
-    rows = sql.all(
-        f"SELECT {', '.join(Attempt._fields)} FROM deliveries"
-        " WHERE subscription = ? AND attempt < ? ORDER BY attempt DESC LIMIT ?",
-        id,
-        int(after) if after else 10**18,
-        limit + 1,
-    )
-    shown = [Attempt(*row) for row in rows[:limit]]
-    items = [
-        Delivery.model_validate({**one._asdict(), "attempted_at": times.from_ms(one.attempted_at)}) for one in shown
-    ]
-    return Page[Delivery](items=items, next=str(shown[-1].attempt) if len(rows) > limit else None)
+    found = _attempts(sql, id, limit + 1, before=int(after) if after else _NO_END)
+    next = str(found[limit - 1].attempt) if len(found) > limit else None
+    return Page[Delivery](items=[attempt.shown() for attempt in found[:limit]], next=next)
 
 
 def seek(sql: Sql, owner: str | None, id: str, after: int) -> None:
     _owned(sql, owner, id)
     log.check_cursor(sql, after)
     sql.run("UPDATE subscriptions SET cursor = ?, previous = ?, epoch = epoch + 1 WHERE id = ?", after, after, id)
+    _note_change(sql)
 
 
 # For whoever delivers
+
+
+def changes(sql: Sql) -> int:
+    """A count that rises whenever a subscription is made, sought or removed, so that one row tells when to look."""
+    row = sql.one("SELECT changes FROM subscription_changes")
+    return int(row[0]) if row else 0
 
 
 def epochs(sql: Sql) -> dict[str, int]:
@@ -156,14 +173,15 @@ def epoch(sql: Sql, id: str) -> int | None:
 
 def target(sql: Sql, id: str) -> Target | None:
     row = sql.one(
-        "SELECT owner, url, secret, types, entity, max_batch, epoch, cursor, previous, attempts, failed"
-        " FROM subscriptions WHERE id = ?",
+        "SELECT owner, url, secret, types, entity, max_batch, epoch, cursor, previous, attempts, failed,"
+        " first_missed, last_missed FROM subscriptions WHERE id = ?",
         id,
     )
     if row is None:
         return None
-    owner, url, secret, types, entity, max_batch, seeks, *progress = row
-    return Target(id, owner, url, secret, _scope(types, entity), max_batch, seeks, Progress(*progress))
+    owner, url, secret, types, entity, max_batch, seeks, cursor, previous, attempts, failed, first, last = row
+    progress = Progress(cursor, previous, attempts, failed, _missed(sql, id, cursor, failed, first, last))
+    return Target(id, owner, url, secret, _scope(types, entity), max_batch, seeks, progress)
 
 
 def save(sql: Sql, of: Target, progress: Progress, attempts: list[Attempt]) -> None:
@@ -171,8 +189,10 @@ def save(sql: Sql, of: Target, progress: Progress, attempts: list[Attempt]) -> N
     if progress.gone:
         _delete(sql, of.id)
         return
-    counts = "UPDATE subscriptions SET attempts = ?, failed = ? WHERE id = ?"
-    if not sql.run(counts, progress.attempts, progress.failed, of.id):
+    counts = "UPDATE subscriptions SET attempts = ?, failed = ?, first_missed = ?, last_missed = ? WHERE id = ?"
+    if not sql.run(
+        counts, progress.attempts, progress.failed, progress.missed.first or None, progress.missed.last, of.id
+    ):
         return
     move = "UPDATE subscriptions SET cursor = ?, previous = ? WHERE id = ? AND epoch = ?"
     sql.run(move, progress.cursor, progress.previous, of.id, of.epoch)
@@ -180,6 +200,48 @@ def save(sql: Sql, of: Target, progress: Progress, attempts: list[Attempt]) -> N
         sql.insert("deliveries", Attempt._fields, attempts, replace_on=("subscription", "attempt"))
         oldest = progress.attempts - KEPT_DELIVERIES
         sql.run("DELETE FROM deliveries WHERE subscription = ? AND attempt <= ?", of.id, oldest)
+
+
+def _check_room(sql: Sql, owner: str, quotas: Quotas) -> None:
+    held = sql.all("SELECT count(*) FROM subscriptions WHERE owner = ?", owner)[0][0]
+    if owner == OPERATOR and held >= MAX_SUBSCRIPTIONS:
+        raise Conflict(f"There are {MAX_SUBSCRIPTIONS:,} subscriptions already, which is the limit. Remove one first.")
+    if owner != OPERATOR and held >= quotas.subscriptions:
+        raise RateLimited(
+            f"{owner} has {held:,} subscriptions, and may have {quotas.subscriptions:,}. Nothing was made. "
+            "Remove one first, or ask the operator for a higher quota.",
+            retry_after=60,
+        )
+
+
+def _note_change(sql: Sql) -> None:
+    sql.insert("subscription_changes", ("id", "changes"), [(1, changes(sql) + 1)], replace_on=["id"])
+
+
+def _attempts(sql: Sql, id: str, limit: int, before: int = _NO_END) -> list[Attempt]:
+    """Newest first."""
+    clauses = "WHERE subscription = ? AND attempt < ? ORDER BY attempt DESC LIMIT ?"
+    rows = sql.all(f"SELECT {', '.join(Attempt._fields)} FROM deliveries {clauses}", id, before, limit)
+    return [Attempt(*row) for row in rows]
+
+
+def _missed(sql: Sql, id: str, cursor: int, failed: int, first: int | None, last: int | None) -> Missed:
+    """A row from format 1 has neither position until its progress is next saved, so its deliveries must tell."""
+    if last is not None or not failed:
+        return Missed(first or 0, last or 0)
+    kept = _attempts(sql, id, KEPT_DELIVERIES)
+    if sum(attempt.events for attempt in kept if not attempt.ok) < failed:
+        # Some failures are no longer on record, and could be anywhere.
+        return Missed(1, max([cursor, *(attempt.last_position for attempt in kept)]))
+    missed = Missed()
+    arrived_later = set()
+    for attempt in kept:
+        span = attempt.first_position, attempt.last_position
+        if attempt.ok:
+            arrived_later.add(span)
+        elif span not in arrived_later:
+            missed = missed.failing(*span)
+    return missed
 
 
 def _owned(sql: Sql, owner: str | None, id: str) -> Row:
@@ -190,7 +252,9 @@ def _owned(sql: Sql, owner: str | None, id: str) -> Row:
 
 
 def _shown(sql: Sql, row: Row, sees: Sees) -> Subscription:
-    id, url, types, entity, max_batch, cursor, failed, created_at = row
+    """`sees` is the caller's. If that is the operator, the lag is still counted as the owner sees it."""
+    id, owner, url, types, entity, max_batch, cursor, failed, created_at, first, last = row
+    latest = _attempts(sql, id, 1)
     scope = _scope(types, entity)
     return Subscription(
         id=id,
@@ -199,9 +263,12 @@ def _shown(sql: Sql, row: Row, sees: Sees) -> Subscription:
         entity=entity,
         max_batch=max_batch,
         cursor=cursor,
-        lag=event_reads.count_after(sql, scope, cursor, sees),
+        lag=event_reads.count_after(sql, scope, cursor, sees or owners.reach(sql, owner)),
         failed=failed,
         created_at=times.from_ms(created_at),
+        owner=owner,
+        last_result=latest[0].shown() if latest else None,
+        first_missed=_missed(sql, id, cursor, failed, first, last).first or None,
     )
 
 
@@ -212,6 +279,7 @@ def _scope(types: str, entity: str | None) -> Scope:
 def _delete(sql: Sql, id: str) -> None:
     sql.run("DELETE FROM deliveries WHERE subscription = ?", id)
     sql.run("DELETE FROM subscriptions WHERE id = ?", id)
+    _note_change(sql)
 
 
 def check_url(text: str) -> None:
