@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -13,6 +13,7 @@ from harness.toolkit.reach import listed_types, root
 from substrate import Invalid, Snapshot, Unavailable
 
 _PAGE = 20
+_SAMPLE = 100
 _PREVIEW_CHARACTERS = 400
 _PART_CHARACTERS = 8000
 _NOTES_PAGE = 10
@@ -42,7 +43,7 @@ def memory_tools(
     if readable := listed_types("read", read):
         tools += _naming(readable, _reading(readable, scope, prefix))
     if writable := listed_types("write", write):
-        tools += _naming(writable, _writing(writable, scope, prefix))
+        tools += _naming(writable, _writing(writable, readable, scope, prefix))
     if notes is not None:
         tools += _notes(listed_types("notes", [notes])[0], scope, prefix)
     if not tools:
@@ -69,18 +70,36 @@ def _reading(types: list[str], scope: str | None, prefix: str) -> list[Tool]:
 
     @tool(effect="read", name=f"{prefix}list_entities")
     async def list_entities(
-        ctx: ToolContext, type: str, where: dict[str, Any] | None = None, id_prefix: str = "", after: After = None
+        ctx: ToolContext,
+        type: str,
+        where: dict[str, Any] | None = None,
+        id_prefix: str = "",
+        after: After = None,
+        order: Annotated[str | None, Field(description="A field, with - before it to descend.")] = None,
+        show: Literal["entities", "count", "fields"] = "entities",
+        group_by: list[str] | None = None,
+        sum: list[str] | None = None,
     ) -> Any:
-        """List shared entities by id, a page at a time. Long ones show only a preview.
-        `where` maps fields to values, or to operators such as {"$gt": 3}: $eq $ne $gt $gte $lt $lte $in $nin."""
+        """List shared entities by id, a page at a time. Long ones show only a preview. With show "count", count them
+        instead, for each `group_by` and with each `sum`. With show "fields", learn which fields they have.
+        `where` maps fields, dotted paths or $updated to values, or to operators such as {"$gt": 3}: $eq $ne $gt $gte
+        $lt $lte $in $nin $contains $exists. Its key $or takes a list of such maps."""
         start = root(type, types, scope, ctx.context)
-        page = await ctx.store.list(type, where=where, prefix=_ids(start + id_prefix), after=after, limit=_PAGE)
+        chosen: dict[str, Any] = {"where": where, "prefix": _ids(start + id_prefix), "after": after}
+        if show == "count" or group_by or sum:
+            counts = await ctx.store.count(type, group_by=group_by or (), sum=sum or (), **chosen)
+            items = [{**_shown("group", each.group), "count": each.count, "sum": each.sum} for each in counts.items]
+            return {"items": items, "next": counts.next}
+        if show == "fields":
+            # The store's own description would also cover other scopes' entities.
+            return _fields((await ctx.store.list(type, order="-$updated", limit=_SAMPLE, **chosen)).items)
+        page = await ctx.store.list(type, order=order, limit=_PAGE, **chosen)
         return {"items": [_summary(each, start) for each in page.items], "next": page.next}
 
     return [read_entity, list_entities]
 
 
-def _writing(types: list[str], scope: str | None, prefix: str) -> list[Tool]:
+def _writing(types: list[str], readable: list[str], scope: str | None, prefix: str) -> list[Tool]:
     @tool(effect="idempotent", name=f"{prefix}write_entity")
     async def write_entity(
         ctx: ToolContext,
@@ -89,12 +108,20 @@ def _writing(types: list[str], scope: str | None, prefix: str) -> list[Tool]:
         fields: dict[str, Any] | None = None,
         unset: list[str] | None = None,
         if_version: IfVersion = None,
+        merge: Annotated[dict[str, Any] | None, Field(description='Such as {"checks": {"qa": "ok"}}.')] = None,
+        increment: Annotated[dict[str, Any] | None, Field(description='Such as {"tries": 1}.')] = None,
+        append: Annotated[dict[str, Any] | None, Field(description='Such as {"notes": ["seen"]}.')] = None,
+        if_where: Annotated[dict[str, Any] | None, Field(description="Write only if it matches this `where`.")] = None,
     ) -> Any:
-        """Set `fields` and remove `unset` on a shared entity, creating it if need be. Other fields stay."""
+        """Set `fields` and remove `unset` on a shared entity, creating it if need be. Other fields stay.
+        For a map, number or list that others also change, use `merge`, `increment` or `append`, which lose nothing."""
         entity = root(type, types, scope, ctx.context) + id
-        if not fields and not unset:
-            raise ToolError("Nothing was written. Give fields, unset or both.")
-        return await _write(ctx, entity, fields or {}, unset or [], if_version)
+        if (merge or increment or append or if_where) and type not in readable:  # They reveal the present values.
+            raise ToolError(f"Nothing was written. You may not read {type}, so use only fields and unset.")
+        changes = {"fields": fields, "unset": unset, "merge": merge, "increment": increment, "append": append}
+        if not any(changes.values()):
+            raise ToolError("Nothing was written. Give fields, unset, merge, increment or append.")
+        return await _write(ctx, entity, changes, if_version, if_where)
 
     return [write_entity]
 
@@ -115,25 +142,28 @@ def _notes(type: str, scope: str | None, prefix: str) -> list[Tool]:
         if_version: IfVersion = None,
     ) -> Any:
         """Save a note for later runs, replacing the note of that name. Keep one fact in each."""
-        return await _write(ctx, root(type, [type], scope, ctx.context) + name, {"text": text}, [], if_version)
+        return await _write(ctx, root(type, [type], scope, ctx.context) + name, {"fields": {"text": text}}, if_version)
 
     return [read_notes, save_note]
 
 
-async def _write(ctx: ToolContext, entity: str, fields: dict[str, Any], unset: list[str], version: int | None) -> Any:
+async def _write(
+    ctx: ToolContext, entity: str, changes: dict[str, Any], version: int | None, where: dict[str, Any] | None = None
+) -> Any:
     try:
         receipt = await ctx.store.observe(
             entity,
-            fields,
-            unset=unset,
+            **{name: change for name, change in changes.items() if change},
             body={"run": ctx.run_id},
-            expect=None if version is None else {"version": version},
+            expect={"version": version, "where": where or None} if version is not None or where else None,
             idempotency_key=ctx.idempotency_key,
         )
     except Unavailable as error:
         # The write may have been saved, so this is an unknown effect and not a failure.
         raise TimeoutError(str(error)) from error
     reply: dict[str, Any] = {"version": receipt.version, "changed": receipt.changed}
+    if receipt.fields:
+        reply |= _shown("fields", receipt.fields)
     if receipt.shadowed:
         reply |= {
             "shadowed": receipt.shadowed,
@@ -150,12 +180,20 @@ def _text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
+def _shown(name: str, values: dict[str, Any]) -> dict[str, Any]:
+    text = _text(values)
+    return {name: values} if len(text) <= _PREVIEW_CHARACTERS else {"preview": clip(text, _PREVIEW_CHARACTERS)}
+
+
 def _summary(snapshot: Snapshot, start: str) -> dict[str, Any]:
-    text = _text(snapshot.fields)
-    shown: dict[str, Any] = {"fields": snapshot.fields}
-    if len(text) > _PREVIEW_CHARACTERS:
-        shown = {"preview": clip(text, _PREVIEW_CHARACTERS)}
-    return {"id": snapshot.entity.removeprefix(start), "version": snapshot.version, **shown}
+    return {"id": snapshot.entity.removeprefix(start), "version": snapshot.version, **_shown("fields", snapshot.fields)}
+
+
+def _fields(sample: list[Snapshot]) -> dict[str, Any]:
+    """Each field with its latest value, as an example."""
+    examples = {name: value for each in reversed(sample) for name, value in each.fields.items()}
+    shown = {clip(name, 100): clip(_text(examples[name]), 60) for name in sorted(examples)[:_SAMPLE]}
+    return {"sampled": len(sample), "fields": len(examples), "examples": shown}
 
 
 def _note(snapshot: Snapshot, start: str) -> dict[str, Any]:

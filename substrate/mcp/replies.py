@@ -5,12 +5,13 @@ from typing import Any, TypeVar
 
 from substrate.model import jsontext
 from substrate.model.events import Event
-from substrate.model.records import Observation, Page, Receipt, Snapshot
+from substrate.model.records import Count, Observation, Page, Receipt, Snapshot, TypeSummary
 
 T = TypeVar("T")
 Json = dict[str, Any]
 
 DATA_CHARACTERS = 12_000  # of stored values in one reply, shared among its items
+_GROUP_CHARACTERS = 150
 
 
 def text(value: Any) -> str:
@@ -52,16 +53,26 @@ def event(of: Event, room: int) -> Json:
         "version": of.version,
         "op": of.op,
         "writer": of.writer.model_dump(),
-        **_given(kind=of.kind, truncated=of.truncated),
+        **_given(kind=of.kind, truncated=of.truncated, omitted=of.omitted),
         **_fit(_given(changed=of.changed, fields=of.fields, link=of.link), room),
     }
+
+
+def count(of: Count, room: int) -> Json:
+    """A group's values have some room however many groups there are, since a count means nothing without them."""
+    return {**_fit(_given(group=of.group), max(room, _GROUP_CHARACTERS)), "count": of.count, **_given(sum=of.sum)}
+
+
+def type_summary(of: TypeSummary, room: int, offset: int) -> Json:
+    details = of.model_dump(exclude={"type", "count"}, exclude_none=True)
+    return {"type": of.type, "count": of.count, **(details and _fit(details, room, offset))}
 
 
 def receipt(of: Receipt) -> Json:
     return {
         **of.model_dump(include={"id", "entity", "version", "position"}),
         **_given(replayed=of.replayed, guest_token=of.guest_token),
-        **_fit(_given(shadowed=of.shadowed, changed=of.changed), DATA_CHARACTERS),
+        **_fit(_given(shadowed=of.shadowed, changed=of.changed, fields=of.fields), DATA_CHARACTERS),
     }
 
 

@@ -19,6 +19,8 @@ from substrate.model.writes import Expect
 from substrate.store import Store
 
 PAGE = 20
+GROUPS = 200
+_CHANGES = ("fields", "unset", "merge", "increment", "append")
 
 Entity = Annotated[str, Field(description="type/id, such as task/42.")]
 After = Annotated[str | None, Field(description="The `next` of the page before.")]
@@ -55,13 +57,16 @@ class GetEntity(Call):
 
 
 class ListEntities(Call):
-    """List entities, of one type or of all. Read one that shows only a `part` with get_entity."""
+    """List entities, of one type or of all. Read one that shows only a `part` with get_entity.
+    To learn how many there are, use count_entities."""
 
     type: str | None = None
     where: dict[str, Any] | None = Field(
-        None, description='Field values or operators ($ne $gt $gte $lt $lte $in $nin): {"size": {"$gt": 3}}.'
+        None,
+        description="Fields, dotted paths or $updated, to values or operators ($ne $gt $gte $lt $lte $in $nin "
+        '$contains $exists): {"size": {"$gt": 3}, "$or": [{"a.b": 1}, {"c": 2}]}.',
     )
-    order: str | None = Field(None, description="A field or $updated, with - before it to descend.")
+    order: str | None = Field(None, description="A field, a path or $updated, with - before it to descend.")
     prefix: str | None = Field(None, description="How the ids of `type` must begin.")
     after: After = None
     limit: Limit = PAGE
@@ -70,8 +75,35 @@ class ListEntities(Call):
         return replies.page(await caller.store.list(**dict(self)), replies.snapshot)
 
 
+class CountEntities(Call):
+    """Count the entities of a type in one call, in all or for each group, with sums of fields."""
+
+    type: str
+    where: dict[str, Any] | None = Field(None, description="As in list_entities.")
+    prefix: str | None = None
+    group_by: list[str] = Field(default_factory=list, description="Fields or paths.")
+    sum: list[str] = Field(default_factory=list)
+    after: After = None
+
+    async def run(self, caller: Caller) -> Json:
+        return replies.page(await caller.store.count(**dict(self), limit=GROUPS), replies.count)
+
+
+class DescribeTypes(Call):
+    """List the types with their counts. With `type`: its fields, their JSON kinds and its schema."""
+
+    type: str | None = None
+    after: After = None
+    offset: Offset = 0
+
+    async def run(self, caller: Caller) -> Json:
+        found = await caller.store.describe(self.type, after=self.after)
+        return replies.page(found, lambda each, room: replies.type_summary(each, room, self.offset))
+
+
 class Search(Call):
-    """Find entities by words in their fields. The query is plain text; case and accents are ignored."""
+    """Find entities by words in their fields. The query is plain text; case and accents are ignored.
+    `behind` means that recent changes are not indexed yet."""
 
     query: str
     type: str | None = None
@@ -101,7 +133,7 @@ class GetHistory(Call):
 
 
 class GetLinks(Call):
-    """List the links from and to an entity."""
+    """List the links from and to an entity. `target_state` says whether `to` is live."""
 
     entity: Entity
     after: After = None
@@ -130,29 +162,37 @@ class WaitForChanges(Call):
 
 
 class Observe(Call):
-    """Set and unset fields of an entity, creating it if need be. Other fields stay, and history keeps old values.
-    To claim work or edit safely, use if_version or if_fields. Fields listed as `shadowed` are pinned and did not
-    change."""
+    """Change fields of an entity, creating it if need be. Other fields stay, and history keeps old values.
+    `fields` replaces whole values. For a map, number or list that others also change, use merge, increment or append,
+    which lose nothing. To claim work, use if_where. Fields listed as `shadowed` are pinned and did not change."""
 
     effect = "changes"
 
     entity: Entity
     fields: dict[str, Any] = Field(default_factory=dict)
     unset: list[str] = Field(default_factory=list)
+    merge: dict[str, Any] | None = Field(
+        None, description='Changes only these keys: {"checks": {"qa": "ok"}}. null removes.'
+    )
+    increment: dict[str, Any] | None = Field(None, description='{"tries": 1}')
+    append: dict[str, Any] | None = Field(None, description='{"notes": ["seen"]}')
     note: str | None = Field(None, description="Kept in the history only.")
     kind: str | None = Field(None, description="Your own label for this write.")
     if_version: IfVersion = None
     if_fields: dict[str, Any] | None = Field(None, description="Only if these values hold. null: the field is absent.")
+    if_where: dict[str, Any] | None = Field(None, description="Only if the entity matches, as in list_entities.")
     idempotency_key: Key = None
 
     async def run(self, caller: Caller) -> Json:
-        if not (self.fields or self.unset or self.note):
-            raise Invalid("There is nothing to write. Give fields, unset or note.")
+        changes = {name: given for name in _CHANGES if (given := getattr(self, name))}
+        if not (changes or self.note):
+            raise Invalid(f"There is nothing to write. Give {', '.join(_CHANGES)} or note.")
         return await _write(
             caller,
-            **self.model_dump(include={"entity", "fields", "unset", "kind", "idempotency_key"}),
+            **self.model_dump(include={"entity", "kind", "idempotency_key"}),
+            **changes,
             body=self.note and {"text": self.note},
-            expect=_expect(self.if_version, self.if_fields),
+            expect=_expect(self.if_version, self.if_fields, self.if_where),
         )
 
 
@@ -213,6 +253,8 @@ class PostMessage(Call):
 TOOLS: dict[str, type[Call]] = {
     "get_entity": GetEntity,
     "list_entities": ListEntities,
+    "count_entities": CountEntities,
+    "describe_types": DescribeTypes,
     "search": Search,
     "get_history": GetHistory,
     "get_links": GetLinks,
@@ -250,8 +292,10 @@ class _Brief(GenerateJsonSchema):
         return super().default_schema(schema) if schema.get("default") else self.generate_inner(schema["schema"])
 
 
-def _expect(version: int | None, fields: Json | None = None) -> Expect | None:
-    return None if version is None and not fields else Expect.of({"version": version, "fields": fields or {}})
+def _expect(version: int | None, fields: Json | None = None, where: Json | None = None) -> Expect | None:
+    if version is None and not fields and not where:
+        return None
+    return Expect.of({"version": version, "fields": fields or {}, "where": where or None})
 
 
 async def _write(caller: Caller, **write: Any) -> Json:

@@ -96,3 +96,33 @@ def test_the_harnesss_own_types_cannot_be_listed():
                 memory_tools(**options)
     with pytest.raises(Invalid, match="takes a list"):
         memory_tools(read="task")
+
+
+async def test_agents_change_one_value_together_and_a_repeat_adds_nothing(store):
+    for agent in ("qa", "legal", "legal"):
+        change = {"merge": {"checks": {agent: "ok"}}, "increment": {"tries": 1}, "append": {"by": [agent]}}
+        reply = await use(store, "write_entity", key=agent, type="task", id="1", **change)
+    assert reply["fields"] == {"checks": {"qa": "ok", "legal": "ok"}, "tries": 2, "by": ["qa", "legal"]}
+    with pytest.raises(ExpectationFailed):
+        await use(store, "write_entity", type="task", id="1", increment={"tries": 1}, if_where={"tries": {"$lt": 2}})
+
+
+async def test_an_agent_that_may_only_write_cannot_learn_a_value_by_changing_it(local):
+    [write] = memory_tools(write=["task"])
+    ctx = SimpleNamespace(run_id="r", context={}, idempotency_key="k", store=local)
+    for probe in ({"increment": {"salary": 0.0001}}, {"fields": {"a": 1}, "if_where": {"salary": {"$gt": 5}}}):
+        with pytest.raises(ToolError, match="may not read task"):
+            await write(ctx=ctx, type="task", id="1", **probe)
+
+
+async def test_counts_and_fields_cover_only_the_runs_own_scope(store):
+    await store.write_all([{"entity": f"task/acme/{n}", "fields": {"meta": {"odd": n % 2}, "n": n}} for n in range(5)])
+    await store.observe("task/zeta/1", {"meta": {"odd": 7}, "secret": 1})
+    counted = await use(store, "list_entities", type="task", show="count", group_by=["meta.odd"], sum=["n"])
+    assert sorted(counted["items"], key=lambda each: each["count"]) == [
+        {"group": {"meta.odd": 1}, "count": 2, "sum": {"n": 4}},
+        {"group": {"meta.odd": 0}, "count": 3, "sum": {"n": 6}},
+    ]
+    fields = await use(store, "list_entities", type="task", show="fields")
+    assert fields == {"sampled": 5, "fields": 2, "examples": {"meta": '{"odd":0}', "n": "4"}}
+    assert (await use(store, "list_entities", type="task", order="-n"))["items"][0]["id"] == "4"

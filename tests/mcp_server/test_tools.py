@@ -18,7 +18,7 @@ def connected(store):
 async def test_the_definitions_are_small_and_only_readers_claim_to_read(local):
     async with connected(local) as client:
         tools = (await client.list_tools()).tools
-    assert len(tools) == 10
+    assert len(tools) == 12
     assert len(json.dumps([each.model_dump(by_alias=True, exclude_none=True) for each in tools])) < 10_000
     writers = {each.name: each.annotations for each in tools if not each.annotations.read_only_hint}
     assert writers.keys() == {"observe", "link", "delete_entity", "post_message"}
