@@ -36,6 +36,7 @@ COMMANDS = {
     "search": "substrate.cli.explore:search",
     "tail": "substrate.cli.read:tail",
     "subscriptions": "substrate.cli.subscriptions:subscriptions",
+    "cursors": "substrate.cli.subscriptions:cursors",
     "mcp": "substrate.cli.mcp:mcp",
     "import": "substrate.cli.transfer:import_",
     "export": "substrate.cli.transfer:export",
