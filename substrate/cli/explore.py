@@ -7,7 +7,7 @@ import click
 
 from substrate.cli import kit
 from substrate.cli.read import content, print_snapshots
-from substrate.model.records import SearchPage
+from substrate.model.records import Link, SearchPage
 from substrate.store import Store
 
 
@@ -17,14 +17,18 @@ from substrate.store import Store
 @kit.json_option
 @kit.with_store()
 async def links(store: Store, entity: str, limit: int | None, as_json: bool) -> None:
-    """List the links from an entity and to it."""
+    """List the links from an entity and to it. A target that is not live is marked."""
     await kit.print_all(
         kit.paged(store.links, entity, limit=limit),
         ["from", "relation", "to", "made by"],
-        lambda link: [link.source, link.relation, link.to, "$ref" if link.automatic else "link"],
+        lambda link: [link.source, link.relation, _marked_target(link), "$ref" if link.automatic else "link"],
         as_json=as_json,
         empty="No links.",
     )
+
+
+def _marked_target(link: Link) -> str:
+    return link.to if link.target_state in ("live", None) else f"{link.to} ({link.target_state})"
 
 
 @click.command(epilog=kit.examples("substrate timeline --type bug --since 2026-12-25T00:00:00Z"))

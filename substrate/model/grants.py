@@ -1,6 +1,9 @@
 """Grants: lists of patterns. A pattern is a type, an id prefix, one entity, or `*` for every ordinary type."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable
+from functools import cached_property
+from operator import itemgetter
 from typing import NamedTuple
 
 from substrate.errors import Invalid
@@ -11,6 +14,9 @@ MAX_PATTERNS = 1000
 
 Range = tuple[str, str]
 """The entities whose names are at least the first text, and less than the second. Names compare by code point."""
+
+ORDINARY: Range = ("a", "{")
+"""Every entity whose type does not start with `_`."""
 
 
 def pattern(text: str) -> str:
@@ -39,14 +45,24 @@ class Grant:
 
     def __init__(self, patterns: Iterable[str] = ()) -> None:
         self._patterns = frozenset(patterns)
-        self._prefixes = tuple(each[:-1] for each in self._patterns if each.endswith("*"))
         self.everything = EVERYTHING in self._patterns
         self.types = frozenset(map(names.type_of, self._patterns - {EVERYTHING}))
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Grant) and (other is self or self._patterns == other._patterns)
+
+    def __hash__(self) -> int:
+        return hash(self._patterns)
+
     def covers(self, entity: str) -> bool:
-        return not entity.startswith("_") and (
-            entity.startswith(self._prefixes) or names.type_of(entity) in self._patterns or entity in self._patterns
-        )
+        if entity.startswith("_"):
+            return False
+        type = names.type_of(entity)
+        if self.covers_all(type):
+            return True
+        ranges = self._ranges.get(type, ())
+        following = bisect_right(ranges, entity, key=itemgetter(0))
+        return following > 0 and entity < ranges[following - 1][1]
 
     def touches(self, type: str) -> bool:
         """Whether it covers any entity of this type."""
@@ -57,16 +73,20 @@ class Grant:
 
     def ranges(self, type: str) -> list[Range]:
         """Exactly the names of this type that it covers, in order and without overlap."""
-        if self.covers_all(type):
-            return [beginning_with(f"{type}/")]
-        own = [each for each in self._patterns if each.startswith(f"{type}/")]
-        joined: list[Range] = []
-        for low, high in sorted(beginning_with(it[:-1]) if it.endswith("*") else (it, f"{it}\x01") for it in own):
+        return [beginning_with(f"{type}/")] if self.covers_all(type) else list(self._ranges.get(type, ()))
+
+    @cached_property
+    def _ranges(self) -> dict[str, list[Range]]:
+        """What the prefixes and the single entities cover, by type."""
+        partial = (each for each in self._patterns if "/" in each)
+        by_type: dict[str, list[Range]] = {}
+        for low, high in sorted(beginning_with(each[:-1]) if each.endswith("*") else only(each) for each in partial):
+            joined = by_type.setdefault(names.type_of(low), [])
             if joined and low <= joined[-1][1]:
                 joined[-1] = joined[-1][0], max(joined[-1][1], high)
             else:
                 joined.append((low, high))
-        return joined
+        return by_type
 
 
 class Reach(NamedTuple):
@@ -77,9 +97,14 @@ class Reach(NamedTuple):
 
     grant: Grant
     sees: Callable[[str], bool]
+    participant: str | None = None  # if set, every thread that the caller may read lists this id
 
     def __call__(self, entity: str) -> bool:
         return self.sees(entity)
+
+
+def only(entity: str) -> Range:
+    return entity, f"{entity}\x01"  # No name holds a control character.
 
 
 def beginning_with(prefix: str) -> Range:

@@ -109,3 +109,19 @@ async def test_search_follows_changes_and_pages(store):
     await store.rebuild()
     assert await found(store, "rare") == ["n/1"]
     assert len(await found(store, "common")) == 1198
+
+
+async def test_a_link_says_what_has_become_of_its_target(store):
+    await store.write_all([{"entity": name} for name in ("task/1", "plan/deleted", "plan/erased", "plan/live")])
+    for state in ("deleted", "erased", "live", "missing"):
+        await store.link("task/1", "follows", f"plan/{state}")
+    await store.delete("plan/deleted")
+    await store.erase("plan/erased")
+
+    outward = (await store.links("task/1")).items
+    assert [link.target_state for link in outward] == ["deleted", "erased", "live", "missing"]
+    for link in outward:
+        assert (await store.links(link.to)).items == [link]
+    await store.restore("plan/deleted")
+    await store.observe("plan/missing")
+    assert [link.target_state for link in (await store.links("task/1")).items] == ["live", "erased", "live", "live"]
