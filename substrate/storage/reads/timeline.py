@@ -1,15 +1,16 @@
 """Observations across entities, in the order in which they are said to have happened."""
 
-import heapq
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
 
 from substrate.model import entries, paging
 from substrate.model.limits import MAX_POSITION
 from substrate.model.records import Observation, Page
-from substrate.storage.database import Row, Sql
-from substrate.storage.tables import log
+from substrate.storage.database import Sql
+from substrate.storage.tables import log, narrowing
+from substrate.storage.tables.narrowing import Clause, Stretch
+
+_KEY = ("observed_at", "position")
 
 
 @dataclass(frozen=True)
@@ -21,40 +22,26 @@ class Span:
 
 
 def page(sql: Sql, span: Span, after: str | None, limit: int, sees: paging.Sees = None) -> Page[Observation]:
-    first = (-MAX_POSITION if span.since_ms is None else span.since_ms, 0)
-    last = (MAX_POSITION if span.until_ms is None else span.until_ms, 0)
+    since = -MAX_POSITION if span.since_ms is None else span.since_ms
+    until = MAX_POSITION if span.until_ms is None else span.until_ms
+    start = (until if span.descending else since, 0)
     if after:
         time, position = paging.from_cursor(after, int, int)
-        first, last = (first, min(last, (time, position))) if span.descending else (max(first, (time, position)), last)
-    scans = [_scan(sql, type, first, last, span.descending, limit + 1) for type in span.types or _types(sql)]
-    rows = list(
-        islice((row for row in heapq.merge(*scans, reverse=span.descending) if not sees or sees(row[3])), limit + 1)
-    )
-    found = log.fitting(sql, [row[1:3] for row in rows[:limit]], bodies=True)
-    more = paging.to_cursor(found[-1].observed_at, found[-1].position) if len(rows) > len(found) else None
+        start = (min if span.descending else max)(start, (time, position))
+    # The far end is a filter, since SQLite would otherwise seek by it and not by the cursor.
+    wanted = Clause("observed_at >= ? AND observed_at < ?", (since, until))
+    end = (1 - since,) if span.descending else (until,)
+    stretches = [
+        Stretch(Clause("type = ?", (type,)), _KEY, start, span.descending, type, wanted=wanted, ends_at=end)
+        for type in _types(sql, span, sees)
+    ]
+    positions = narrowing.first(sql, stretches, limit + 1, sees)
+    found = log.fitting(sql, narrowing.sizes(sql, positions[:limit], bodies=True), bodies=True)
+    more = paging.to_cursor(found[-1].observed_at, found[-1].position) if len(positions) > len(found) else None
     return Page[Observation](items=list(map(entries.observation, found)), next=more)
 
 
-def _scan(sql: Sql, type: str, first: Row, last: Row, descending: bool, step: int) -> Iterator[Row]:
-    """One type's rows strictly between two places, straight from its index."""
-    direction = "DESC" if descending else "ASC"
-    while True:
-        rows = sql.all(
-            f"SELECT observed_at, position, {log.WHOLE_SIZE}, entity FROM log "
-            "WHERE type = ? AND (observed_at, position) > (?, ?) AND (observed_at, position) < (?, ?) "
-            f"ORDER BY observed_at {direction}, position {direction} LIMIT ?",
-            type,
-            *first,
-            *last,
-            step,
-        )
-        yield from rows
-        if len(rows) < step:
-            return
-        first, last = (first, rows[-1][:2]) if descending else (rows[-1][:2], last)
-
-
-def _types(sql: Sql) -> Iterator[str]:
-    type = "`"  # after the underscore of the store's own types, and before the letters
-    while type := sql.all("SELECT min(type) FROM snapshots WHERE type > ?", type)[0][0]:
-        yield type
+def _types(sql: Sql, span: Span, sees: paging.Sees) -> Iterable[str]:
+    if span.types:
+        return filter(sees.grant.touches, span.types) if sees else span.types
+    return sees.grant.types if sees and not sees.grant.everything else narrowing.ordinary_types(sql)

@@ -1,0 +1,284 @@
+"""Finding the rows of the log that a caller may read, at a cost that follows its own rows and not other tenants'.
+
+No index of the log has both a name and an order, and one more would slow every write. So two plans take turns, a window
+of rows at a time, and the first to finish gives the answer:
+
+- The *walk* reads the log in order, with the grant as a filter. It wins if the caller's rows are dense or recent.
+- The *gather* reads the caller's own entities through the index of versions, and sorts. It wins if they are few.
+
+A page thus never costs much more than the walk, and reading a whole log in pages stays linear.
+"""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple
+
+from substrate.model import jsontext
+from substrate.model.grants import ORDINARY, Range, Reach, only
+from substrate.model.limits import MAX_POSITION
+from substrate.model.paging import Sees
+from substrate.model.principals import THREAD
+from substrate.storage.database import Row, Sql, chunks, marks
+from substrate.storage.racing import Plan, race
+from substrate.storage.tables import log
+
+WINDOW_ROWS = 512
+_SEEKS_A_WINDOW = 8  # this many look-ups that find little cost about as much as one full window
+_FILTER_RANGES = 16
+_COLUMNS = "position, observed_at, version, entity, type, target, target_type"
+
+
+class Clause(NamedTuple):
+    """A piece of SQL with its parameters."""
+
+    text: str
+    parameters: Row = ()
+
+    def __and__(self, other: "Clause") -> "Clause":
+        return Clause(f"{self.text} AND {other.text}", self.parameters + other.parameters)
+
+
+ANY = Clause("1 = 1")
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Rows that lie side by side in one index: those `within` it whose `key` is past `after`."""
+
+    within: Clause
+    key: tuple[str, ...]
+    after: Row
+    descending: bool = False
+    type: str | None = None  # set if all the rows have this type
+    led_by: str | None = None  # a column to order by before the key, although it has one value
+    wanted: Clause = ANY  # a further condition, which the index does not serve
+    ends_at: Row | None = None  # a place from which on `wanted` is false, so that the walk can stop
+    not_types: tuple[str, ...] = ()  # types that `wanted` rules out, so that the gather can skip them
+    both_ends: bool = False  # whether a link is hidden from a caller who may not read its target
+
+    @property
+    def of_one_entity(self) -> bool:
+        return self.key == ("version",)
+
+    @property
+    def place(self) -> str:
+        """Numbers that rise along the stretch, to merge it with others by. The last is the position, or minus that."""
+        return ", ".join(
+            f"-{it}" if self.descending else it for it in (("position",) if self.of_one_entity else self.key)
+        )
+
+    @property
+    def order(self) -> str:
+        columns = (self.led_by, *self.key) if self.led_by else self.key
+        return ", ".join(f"{column} DESC" if self.descending else column for column in columns)
+
+    def past(self, sql: Sql, key: Row) -> list[Clause]:
+        """The rows that are left after a key, in parts to read one after another."""
+        return [self.within & Clause(*part) for part in sql.past(self.key, key, "<" if self.descending else ">")]
+
+
+def by_position(column: str, value: str, after: int, **options: Any) -> Stretch:
+    """The rows after a position that have a value, through the index on that column and the position.
+
+    Given `=`, PostgreSQL may read the whole log in order and filter it. With `IN`, only that index has the order.
+    """
+    return Stretch(Clause(f"{column} IN (?, ?)", (value, value)), ("position",), (after,), led_by=column, **options)
+
+
+def first(sql: Sql, stretches: Iterable[Stretch], limit: int, sees: Sees) -> list[int]:
+    """The positions of the first readable rows, in the order that the stretches share. They must not overlap.
+
+    Only the stretch that is furthest behind is read on, so one that holds nothing is not searched to its end.
+    """
+    merged = heapq.merge(*(_in_order(sql, stretch, limit, sees) for stretch in stretches))
+    return list(islice((abs(place[-1]) for place, readable in merged if readable), limit))
+
+
+def count(sql: Sql, stretch: Stretch, reach: Reach) -> int:
+    def counting(plan: Callable[[Callable[[Clause], int]], Iterator[object]]) -> Plan[int]:
+        counts = []
+
+        def add(window: Clause) -> int:
+            rows = sql.all(f"SELECT entity, target, count(*) {window.text} GROUP BY entity, target", *window.parameters)
+            counts.append(sum(row[2] for row in rows if _is_readable(stretch, reach, row[0], row[1])))
+            return counts[-1]
+
+        for _ in plan(add):
+            yield
+        return sum(counts)
+
+    def walk(add: Callable[[Clause], int]) -> Iterator[None]:
+        for window, end in _walk(sql, stretch, reach, WINDOW_ROWS):
+            add(window)
+            if end:
+                yield
+
+    if not _is_narrowed(stretch, reach):
+        return race(counting(walk))
+    return race(counting(walk), counting(lambda add: _gather(sql, stretch, reach, add, lambda position: False)))
+
+
+def sizes(sql: Sql, positions: list[int], *, bodies: bool = False) -> list[tuple[int, int]]:
+    """What `log.fitting` takes, for these positions and in their order."""
+    if not positions:
+        return []
+    found = dict(log.sizes(sql, f"position IN ({marks(len(positions))})", *positions, bodies=bodies))
+    return [(position, found[position]) for position in positions]
+
+
+def ordinary_types(sql: Sql) -> Iterator[str]:
+    type = "`"  # after the underscore of the store's own types, and before the letters
+    while type := sql.all("SELECT min(type) FROM snapshots WHERE type > ?", type)[0][0]:
+        yield type
+
+
+def _in_order(sql: Sql, stretch: Stretch, limit: int, sees: Sees) -> Iterator[tuple[Row, bool]]:
+    """At least the first `limit` readable places, each with True. With False, a place that the walk has passed."""
+    rival = _first_gathered(sql, stretch, limit, sees) if sees and _is_narrowed(stretch, sees) else None
+    for window, end in _walk(sql, stretch, sees, WINDOW_ROWS if sees else limit):
+        for row in sorted(sql.all(f"SELECT {stretch.place}, entity, target {window.text}", *window.parameters)):
+            if not sees or _is_readable(stretch, sees, *row[-2:]):
+                yield row[:-2], True
+        if end:
+            yield end, False
+            try:
+                if rival:
+                    next(rival)
+            except StopIteration as finished:
+                yield from ((place, True) for place in finished.value if place > end)
+                return
+
+
+def _first_gathered(sql: Sql, stretch: Stretch, limit: int, reach: Reach) -> Plan[list[Row]]:
+    best: list[Row] = []
+
+    def is_too_late(place: Row) -> bool:
+        return len(best) == limit and place > best[-1]
+
+    def add(window: Clause) -> int:
+        rows = sql.all(f"SELECT {stretch.place}, entity, target {window.text}", *window.parameters)
+        found = [row[:-2] for row in rows if not is_too_late(row[:-2]) and _is_readable(stretch, reach, *row[-2:])]
+        best[:] = sorted(best + found)[:limit]
+        return len(rows)
+
+    yield from _gather(sql, stretch, reach, add, lambda position: is_too_late((position,)))
+    return best
+
+
+def _walk(sql: Sql, stretch: Stretch, sees: Sees, size: int) -> Iterator[tuple[Clause, Row | None]]:
+    """Each window in turn, and the place of its last row if it is full."""
+    wanted = stretch.wanted
+    if sees and _is_narrowed(stretch, sees):
+        wanted &= _roughly_readable(sql, stretch, sees)
+    left = stretch.past(sql, stretch.after)
+    while left:
+        rows = left.pop(0)
+        last = _last_row(sql, f"{', '.join(stretch.key)}, {stretch.place}", rows, stretch.order, size)
+        place = last and last[len(stretch.key) :]
+        is_past_end = place and stretch.ends_at and place >= stretch.ends_at
+        yield _window(rows, stretch.order, size, wanted), None if is_past_end else place
+        if is_past_end:
+            return
+        if last:
+            left = stretch.past(sql, last[: len(stretch.key)])
+
+
+def _gather(
+    sql: Sql, stretch: Stretch, reach: Reach, add: Callable[[Clause], int], is_too_late: Callable[[int], bool]
+) -> Plan[None]:
+    """Hand each window of the caller's entities to `add`, which says how many rows it got."""
+    sign = "<" if stretch.descending else ">"
+    ahead = Clause(f"({', '.join(stretch.key)}) {sign} ({marks(len(stretch.key))})", stretch.after)
+    wanted, order, spent = stretch.within & stretch.wanted & ahead, "entity, version", 0.0
+    for names in _own_names(sql, stretch, reach):
+        if names is None:
+            yield
+            continue
+        entity, version = names[0], 0
+        while True:
+            rows = Clause("(entity, version) > (?, ?) AND entity < ?", (entity, version, names[1]))
+            spent += max(add(_window(rows, order, WINDOW_ROWS, wanted)) / WINDOW_ROWS, 1 / _SEEKS_A_WINDOW)
+            if not (last := _last_row(sql, "entity, version, position", rows, order, WINDOW_ROWS)):
+                break
+            is_long = last[0] == entity
+            entity, version, position = last
+            if stretch.key == ("position",):  # Versions rise with positions, so most of a history can be skipped.
+                if is_too_late(position):
+                    version = MAX_POSITION
+                elif is_long and position < stretch.after[0]:
+                    version = max(version, log.version_through(sql, entity, stretch.after[0]))
+            spent = 0
+            yield
+        if spent >= 1:
+            spent = 0
+            yield
+
+
+def _own_names(sql: Sql, stretch: Stretch, reach: Reach) -> Iterator[Range | None]:
+    """Where the caller's entities are. None comes after each window of threads that had to be looked through."""
+    grant = reach.grant
+    for type in [stretch.type] if stretch.type else ordinary_types(sql) if grant.everything else grant.types:
+        if type not in stretch.not_types:
+            for names in grant.ranges(type):
+                if type == THREAD and reach.participant:
+                    yield from _own_threads(sql, names, reach)
+                else:
+                    yield names
+
+
+def _own_threads(sql: Sql, names: Range, reach: Reach) -> Iterator[Range | None]:
+    """Look through the threads' snapshots, so that the messages of other people's threads cost nothing."""
+    (low, high), joined = names, _names_participant(sql, reach)
+    rows = "FROM snapshots WHERE entity >= ? AND entity < ? ORDER BY entity"
+    while True:
+        statement = f"SELECT entity FROM (SELECT entity, fields {rows} LIMIT {WINDOW_ROWS}) AS part WHERE {joined.text}"
+        yield from (only(entity) for (entity,) in sql.all(statement, low, high, *joined.parameters) if reach(entity))
+        if not (following := sql.one(f"SELECT entity {rows} LIMIT 1 OFFSET {WINDOW_ROWS}", low, high)):
+            return
+        low = following[0]
+        yield None
+
+
+def _window(rows: Clause, order: str, size: int, wanted: Clause) -> Clause:
+    """A FROM and a WHERE. The inner LIMIT bounds the work, and keeps the filter out of the choice of index."""
+    inner = f"SELECT {_COLUMNS} FROM log WHERE {rows.text} ORDER BY {order} LIMIT {size:d}"
+    return Clause(f"FROM ({inner}) AS part WHERE {wanted.text}", rows.parameters + wanted.parameters)
+
+
+def _last_row(sql: Sql, columns: str, rows: Clause, order: str, size: int) -> Row | None:
+    """The last row of a window, if it is full. An index alone can tell."""
+    statement = f"SELECT {columns} FROM log WHERE {rows.text} ORDER BY {order} LIMIT 1 OFFSET {size - 1:d}"
+    return sql.one(statement, *rows.parameters)
+
+
+def _is_narrowed(stretch: Stretch, reach: Reach) -> bool:
+    """Whether the stretch can hold entities that the caller may not read."""
+    if stretch.of_one_entity:
+        return False
+    return not stretch.type or not reach.grant.covers_all(stretch.type) or stretch.type == THREAD
+
+
+def _is_readable(stretch: Stretch, reach: Reach, entity: str, target: str | None) -> bool:
+    return reach(entity) and (target is None or not stretch.both_ends or reach(target))
+
+
+def _roughly_readable(sql: Sql, stretch: Stretch, reach: Reach) -> Clause:
+    """True of every readable row. Each range costs a comparison for each row, so a long grant's ranges are joined."""
+    grant = reach.grant
+    types = [stretch.type] if stretch.type else grant.types
+    ranges = [ORDINARY] if grant.everything else sorted(names for type in types for names in grant.ranges(type))
+    groups = chunks(ranges, len(ranges) // _FILTER_RANGES + 1)
+    within = " OR ".join(["(entity >= ? AND entity < ?)"] * len(groups)) or "1 = 0"
+    readable = Clause(f"({within})", tuple(bound for group in groups for bound in (group[0][0], group[-1][1])))
+    if reach.participant and stretch.type in (None, THREAD) and grant.touches(THREAD):
+        joined = _names_participant(sql, reach)
+        lookup = f"SELECT {joined.text} FROM snapshots WHERE snapshots.entity = part.entity"
+        readable &= Clause(f"(type != '{THREAD}' OR ({lookup}))", joined.parameters)
+    return readable
+
+
+def _names_participant(sql: Sql, reach: Reach) -> Clause:
+    """True of the snapshot of each thread that the caller is in, and of few others."""
+    return Clause(sql.contains("fields"), (jsontext.encode(reach.participant),))
