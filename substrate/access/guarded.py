@@ -16,7 +16,6 @@ from substrate.access.callers import Caller, Guest, Member
 from substrate.access.rates import RateLimit
 from substrate.local import LocalStore
 from substrate.model.events import Event, Scope
-from substrate.model.grants import Reach
 from substrate.model.paging import Sees
 from substrate.model.records import Observation, Page, Receipt
 from substrate.model.subscriptions import NewSubscription
@@ -129,7 +128,7 @@ class GuardedStore(Store):
                 events.check_scope(caller, sight, scope)
             if must_see is not None and not sight.sees(must_see):
                 raise history.unknown(must_see)  # a thread that the caller is not in must look as if it did not exist
-            return None if sight.grant is None else Reach(sight.grant, sight.sees)
+            return events.reach(caller, sight)
 
         return self._store.acting_as(caller.writer, look)
 

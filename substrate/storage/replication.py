@@ -16,7 +16,7 @@ from substrate.model.replicas import Accepted, Arrival, Replica, ReplicaLike, Re
 from substrate.storage.commit.append import Append, Batch
 from substrate.storage.database import Sql, chunks, marks
 from substrate.storage.engine import Engine
-from substrate.storage.tables import log, origins
+from substrate.storage.tables import event_reads, log, narrowing, origins
 
 _ROWS = f"SELECT position, entity, foreign_id, salt IS NULL, length(header) + {log.WHOLE_SIZE} FROM log"
 
@@ -75,7 +75,7 @@ def _step(
         in_reach = replicas.travels(names.type_of(row.entity)) and (not sees or sees(row.entity))
         return in_reach and origin != wanted.skip_origin
 
-    scanned = _scan(sql, wanted.types, after)
+    scanned = _scan(sql, wanted.types, after, sees)
     reached = last if len(scanned) < MAX_PAGE else scanned[-1].position
     rows: list[_Row] = []
     erases: dict[int, _Row] = {}
@@ -98,8 +98,12 @@ def _step(
     return own, found, reached
 
 
-def _scan(sql: Sql, types: tuple[str, ...], after: int) -> list[_Row]:
+def _scan(sql: Sql, types: tuple[str, ...], after: int, sees: Sees) -> list[_Row]:
     """One range of an index for each type, so that a narrow scope reads only its own rows."""
+    if sees:
+        positions = narrowing.first(sql, event_reads.of_types(types, after, sees), MAX_PAGE, sees)
+        chosen = f"{_ROWS} WHERE position IN ({marks(len(positions))}) ORDER BY position"
+        return list(map(_Row._make, sql.all(chosen, *positions))) if positions else []
     rest = f"position > ? ORDER BY position LIMIT {MAX_PAGE}"
     if not types:
         return list(map(_Row._make, sql.all(f"{_ROWS} WHERE {rest}", after)))
