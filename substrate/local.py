@@ -149,6 +149,7 @@ class LocalStore(Store):
             raise
         self._opened = engine, Feed(engine)
         self._indexer = searching.Indexer(engine)
+        await indexing.add_defaults(engine)
 
     async def _close(self) -> None:
         if self._opened:

@@ -83,8 +83,8 @@ class Batch:
         self._scrub_later = scrub_later
         self._recent, self._at_once = recent, at_once
         self.sql, self.now_ms, self._origin, self._limits = sql, now_ms, origin, limits
-        last = sql.one("SELECT position, chain FROM log ORDER BY position DESC LIMIT 1")
-        self._position, self._chain = last or (0, CHAIN_START)
+        last = sql.one(f"SELECT position, chain, {field_indexes.STAMP} FROM log ORDER BY position DESC LIMIT 1")
+        self._position, self._chain, self._indexes = last or (0, CHAIN_START, None)
         entities = {draft.write.entity for request in requests for draft in request.drafts}
         entities |= {_policy_of(entity) for entity in entities}
         entities.update(arrival.header.entity for request in requests for arrival in request.arrivals)
@@ -130,7 +130,9 @@ class Batch:
                     self._recent.keep(row[-2], row[-1], each.after)
         past = [snapshots.past_row(each.entry.entity, each.after) for each in pending]
         snapshots.save(self.sql, current, list(filter(None, past)))
-        field_indexes.follow(self.sql, [(each.entry.entity, each.before, each.after) for each in pending])
+        field_indexes.follow(
+            self.sql, [(each.entry.entity, each.before, each.after) for each in pending], self._indexes
+        )
         for entry, before, after in pending:
             if entry.target:
                 links.record(self.sql, read_header(entry.header), read_change(entry.change))

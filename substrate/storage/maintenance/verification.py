@@ -14,7 +14,7 @@ from substrate.model.limits import MAX_PAGE, MAX_POSITION
 from substrate.model.records import Head, Rebuild, Verification
 from substrate.storage.database import Corrupt, Sql
 from substrate.storage.engine import Engine
-from substrate.storage.maintenance import derivation
+from substrate.storage.maintenance import derivation, indexing
 from substrate.storage.reads import search
 from substrate.storage.tables import erasure, log, origins
 
@@ -98,6 +98,7 @@ async def rebuild(engine: Engine) -> Rebuild:
     while True:
         entities, mended = await engine.write(partial(derivation.mend, after=after))
         if not entities:
+            await indexing.rebuild(engine)
             return Rebuild(entities=count, repaired=repaired)
         after, count, repaired = entities[-1], count + len(entities), repaired + mended
 
@@ -173,6 +174,9 @@ async def _check_derived(engine: Readable) -> None:
             f"The log is whole, but the stored {first.what} of {first.entity} at position {first.position} does not "
             "follow from it. Run `substrate rebuild`.",
         )
+    if index := await indexing.first_wrong(engine.read):
+        what = f"index on {index.field!r} of {index.type}"
+        raise _Damage(None, f"The log is whole, but the {what} does not follow from it. Run `substrate rebuild`.")
 
 
 def _first_differences(sql: Sql, after: str) -> tuple[list[str], list[derivation.Difference | None]]:
