@@ -67,6 +67,7 @@ class Feed:
         # While the tail runs, these are all the events after `_start`, up to `_end`.
         self._recent: list[Event] = []
         self._start = self._end = 0
+        self._erases_read = 0  # Until the tail has read an erase, the events in memory may hold what it destroyed.
         self._watching = False
 
     async def page(
@@ -90,6 +91,8 @@ class Feed:
 
     def _from_memory(self, scope: Scope, after: int, limit: int, follower: Follower) -> EventPage | None:
         if self._tail is None or not self._start <= after <= self._end:
+            return None
+        if self._erases_read != self._engine.writer.erases:
             return None
         newer = self._recent[bisect_right(self._recent, after, key=lambda event: event.data.position) :]
         items = list(islice(filter(follower.may_get, filter(scope.holds, newer)), limit))
@@ -140,12 +143,15 @@ class Feed:
             await self._committed.wait()
             timer.cancel()
             self._committed.clear()
+            erases = self._engine.writer.erases
             events, participants = await self._engine.peek(partial(_newer, after=self._end))
             if events:
                 self._wake_for(events, participants)
                 self._keep(events)
-                if len(events) == MAX_PAGE:
-                    self._committed.set()
+            if len(events) == MAX_PAGE:
+                self._committed.set()
+            else:
+                self._erases_read = erases
 
     def _wake_for(self, events: list[Event], participants: dict[str, list[Any]]) -> None:
         for event in events:

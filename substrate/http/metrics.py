@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from substrate.storage.engine import Engine
 from substrate.storage.reads import backlog
+from substrate.storage.tables import erasure
 
 EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
 _COMMIT_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
@@ -28,9 +29,13 @@ class Metrics:
         )
         streams = Gauge("substrate_open_streams", "Streams and waits that this node holds open.", registry=registry)
         streams.set_function(lambda: len(waits))
+        self._unscrubbed = Gauge(
+            "substrate_unscrubbed_erasures", "Erased entities awaiting a scrub.", registry=registry
+        )
         engine.groups.on_commit = self._committed
 
     async def render(self) -> bytes:
+        self._unscrubbed.set((await self._engine.read(erasure.pending)).entities)
         return generate_latest(self._registry) + generate_latest(_Lags(await self._engine.read(backlog.read)))
 
     def _committed(self, observations: int, seconds: float) -> None:
