@@ -1,6 +1,5 @@
-"""Made all of format_1/, which stands for users' data and so is never made again once its format is released.
+"""Made all of format_1/, which stands for users' data and so is never made again. Later formats' makers build on it.
 
-Until then: `python -m tests.release.make_format_1 --replace`. It needs PostgreSQL.
 The keys, tokens and secrets in it were made for it, and guard nothing else.
 """
 
@@ -103,12 +102,13 @@ def die_in_mid_call(address, key_file):
     asyncio.run(run())
 
 
-async def make(address, scratch):
+async def make(address, scratch, write_more):
     key_file = scratch / "key"
     async with connect(scratch / "uncut.db") as store:
         await start(store, uncut := Recording(), lambda key: None)
     async with connect(address, writer="maker") as store:
         token = await write_every_op(store)
+        await write_more(store, scratch)
     child = multiprocessing.get_context("spawn").Process(target=die_in_mid_call, args=[address, key_file])
     child.start()
     child.join()
@@ -125,17 +125,17 @@ async def make(address, scratch):
         }
 
 
-def make_sqlite(scratch):
-    facts = asyncio.run(make(path := scratch / "store.db", scratch))
+def make_sqlite(scratch, write_more):
+    facts = asyncio.run(make(path := scratch / "store.db", scratch, write_more))
     asyncio.run(back_up(path, backup := scratch / "backup"))
     with closing(sqlite3.connect(path)) as connection:
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     return facts, *(gzip.compress(each.read_bytes(), mtime=0) for each in (path, backup))
 
 
-def make_postgres(scratch):
+def make_postgres(scratch, write_more):
     with postgres.Cluster() as cluster:
-        facts = asyncio.run(make(url := cluster.create(), scratch))
+        facts = asyncio.run(make(url := cluster.create(), scratch, write_more))
         command = [postgres.programs() / "pg_dump", "--rows-per-insert=100", "--no-owner", "--no-privileges", url]
         dump = subprocess.run(command, check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout
     # Its settings and psql commands are what differs between versions. The rest is SQL that any of them takes.
@@ -143,15 +143,16 @@ def make_postgres(scratch):
     return facts, "".join(f"{line}\n" for line in dump.split("\n") if not noise.match(line))
 
 
-if __name__ == "__main__":
-    if FOLDER.exists() and sys.argv[1:] != ["--replace"]:
-        sys.exit("Later versions must open format_1/ as it is. Give --replace only if that format is not yet released.")
+def make_folder(folder, write_more):
+    if folder.exists() and sys.argv[1:] != ["--replace"]:
+        sys.exit(f"Later versions must open {folder.name}/ as it is. Give --replace only if it is not yet released.")
     if not postgres.programs():
         sys.exit("PostgreSQL is not installed, so nothing was made. Install it first.")
     with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
-        (of_sqlite, stored, backup), (of_postgres, dump) = make_sqlite(Path(one)), make_postgres(Path(other))
-    FOLDER.mkdir(exist_ok=True)
-    STORED.write_bytes(stored)
-    BACKUP.write_bytes(backup)
-    DUMP.write_text(dump, encoding="utf-8")
-    FACTS.write_text(json.dumps({"sqlite": of_sqlite, "postgres": of_postgres}, indent=1) + "\n")
+        of_sqlite, stored, backup = make_sqlite(Path(one), write_more)
+        of_postgres, dump = make_postgres(Path(other), write_more)
+    folder.mkdir(exist_ok=True)
+    (folder / STORED.name).write_bytes(stored)
+    (folder / BACKUP.name).write_bytes(backup)
+    (folder / DUMP.name).write_text(dump, encoding="utf-8")
+    (folder / FACTS.name).write_text(json.dumps({"sqlite": of_sqlite, "postgres": of_postgres}, indent=1) + "\n")

@@ -1,4 +1,4 @@
-"""Stores and a backup that the first release wrote, with a run killed in mid-call. If one fails, mend the code."""
+"""Stores and a backup in each format, with a run killed in mid-call. If one fails, mend the code."""
 
 import gzip
 import json
@@ -12,12 +12,24 @@ import pytest
 from harness import Runs
 from substrate import EntityErased, Forbidden, Gone, Head, connect
 from substrate.storage.addresses import open_database
+from substrate.storage.sqlite.schema import MIGRATIONS
 from tests.release.make_format_1 import AWKWARD, BACKUP, DUMP, ERASED_TEXT, FACTS, STORED, TYPES, Recording, clerk
+from tests.release.make_format_2 import LONG_BODY, UPDATE
 from tests.support.backups import restore
 from tests.support.postgres import sql
 from tests.support.serving import serving
 
 KINDS = ["sqlite", "postgres", "backup to sqlite", "backup to postgres"]
+
+
+@pytest.fixture(params=range(1, len(MIGRATIONS) + 1))
+def format(request):
+    return request.param
+
+
+@pytest.fixture
+def folder(format):
+    return Path(__file__).with_name(f"format_{format}")
 
 
 @pytest.fixture(params=KINDS)
@@ -26,8 +38,8 @@ def kind(request):
 
 
 @pytest.fixture
-def saved(kind):
-    return json.loads(FACTS.read_text())["postgres" if kind == "postgres" else "sqlite"]
+def saved(kind, folder):
+    return json.loads((folder / FACTS.name).read_text())["postgres" if kind == "postgres" else "sqlite"]
 
 
 @pytest.fixture
@@ -41,13 +53,13 @@ def empty(request, kind, tmp_path):
 
 
 @pytest.fixture
-async def address(kind, empty, tmp_path, monkeypatch):
+async def address(kind, folder, empty, tmp_path, monkeypatch):
     if kind == "sqlite":
-        unpack(STORED, empty)
+        unpack(folder / STORED.name, empty)
     elif kind == "postgres":
-        sql(empty, DUMP.read_text(encoding="utf-8"))
+        sql(empty, (folder / DUMP.name).read_text(encoding="utf-8"))
     else:
-        with closing(sqlite3.connect(file := unpack(BACKUP, tmp_path / "backup"))) as connection:
+        with closing(sqlite3.connect(file := unpack(folder / BACKUP.name, tmp_path / "backup"))) as connection:
             [(taken_at,)] = connection.execute("SELECT taken_at FROM backup")
         with monkeypatch.context() as patch:  # this machine's clock may be behind the one that took the backup
             now = max(time.time_ns(), (taken_at + 1) * 10**6)
@@ -79,16 +91,17 @@ def only(value, like):
 
 
 @pytest.mark.parametrize("stored", [STORED, BACKUP], ids=["store", "backup"])
-def test_the_file_is_small_and_of_format_1(stored, tmp_path):
+def test_the_file_is_small_and_of_its_format(stored, format, folder, tmp_path):
+    stored = folder / stored.name
     with closing(sqlite3.connect(path := unpack(stored, tmp_path / "file"))) as connection:
-        assert connection.execute("PRAGMA user_version").fetchone() == (1,)
+        assert connection.execute("PRAGMA user_version").fetchone() == (format,)
     assert stored.stat().st_size < 200_000
     assert ERASED_TEXT.encode() not in path.read_bytes()
 
 
-def test_the_dump_is_small_and_of_format_1(postgres):
-    sql(postgres, dump := DUMP.read_text(encoding="utf-8"))
-    assert sql(postgres, "SELECT version FROM store_format") == [(1,)]
+def test_the_dump_is_small_and_of_its_format(postgres, format, folder):
+    sql(postgres, dump := (folder / DUMP.name).read_text(encoding="utf-8"))
+    assert sql(postgres, "SELECT version FROM store_format") == [(format,)]
     assert len(dump) < 300_000 and ERASED_TEXT.encode().hex() not in dump
 
 
@@ -126,6 +139,22 @@ async def test_its_keys_pins_deletions_and_erasures_still_hold(old):
             await old.get(name)
     with pytest.raises(EntityErased):
         await old.observe("person/1", {"remark": "again"})
+
+
+@pytest.mark.parametrize("format", [2])
+async def test_its_compressed_bodies_updates_indexes_and_deferred_erasure_still_hold(old, address):
+    with closing(open_database(address)) as database, database.read() as tables:
+        assert tables.all("SELECT entity FROM log WHERE body_frame IS NOT NULL AND type = 'card' ORDER BY entity") == [
+            ("card/1",),
+            ("card/2",),
+        ]
+    assert (await old.history("card/1")).items[0].body == LONG_BODY
+    assert (await old.observe("card/1", **UPDATE, idempotency_key="update")).replayed
+    assert (await old.get("card/1")).fields["tries"] == 2 and "tries" in (await old.get("card/2")).conflicts
+    assert ("card", "checks.qa", True) in [(each.type, each.field, each.ready) for each in (await old.indexes()).items]
+    assert [each.entity for each in (await old.list("card", where={"checks.qa": "passed"})).items] == ["card/1"]
+    assert [len((await old.search(words)).items) for words in ("京都", "東京")] == [1, 0]
+    assert (await old.scrub()).entities == 1
 
 
 async def test_its_principal_keeps_its_token_and_its_grant(address, saved):
