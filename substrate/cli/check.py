@@ -59,7 +59,7 @@ async def verify(store: Store, head: str | None, save_head: str | None, as_json:
 @kit.json_option
 @kit.with_store()
 async def rebuild(store: Store, as_json: bool) -> None:
-    """Derive every snapshot from the log again.
+    """Derive every snapshot and index from the log again.
 
     The log is not changed, and other writers may carry on meanwhile.
     """

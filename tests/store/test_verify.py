@@ -72,6 +72,26 @@ async def test_rebuild_mends_what_is_derived(store, database, script):
     assert await seen() == before
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "DELETE FROM field_values WHERE entity = 'n/1'",
+        "UPDATE field_values SET value = (SELECT value FROM field_values WHERE entity = 'n/2')",
+        "INSERT INTO field_values SELECT field_index, value, 'n/3' FROM field_values WHERE entity = 'n/1'",
+    ],
+)
+async def test_a_damaged_field_index_is_named_and_rebuilt(local, database, script):
+    await local.write_all([{"entity": f"n/{n}", "fields": {"n": n}} for n in (1, 2)])
+    await local.create_index("n", "n")
+    assert (await local.verify()).ok
+    tamper(database, script)
+
+    assert "the index on 'n' of n" in (await local.verify()).problem
+    await local.rebuild()
+    assert (await local.verify()).ok
+    assert [each.entity for each in (await local.list("n", where={"n": 1})).items] == ["n/1"]
+
+
 @pytest.mark.sqlite_only
 async def test_only_a_saved_head_reveals_a_store_that_was_put_back(database, tmp_path):
     async with connect(database) as store:
