@@ -8,6 +8,7 @@ from substrate.errors import Invalid
 from substrate.model.records import Head
 
 _SHOWN_FAULTS = 5
+_MOST_KEYS = 1000
 
 
 class Input(BaseModel):
@@ -16,6 +17,9 @@ class Input(BaseModel):
     @classmethod
     def of(cls, given: Any) -> Self:
         """Validate `given`, raising `Invalid` rather than pydantic's own error."""
+        if type(given) is dict and len(given) > _MOST_KEYS:  # Listing a fault for each would take seconds.
+            known = {field.alias or name for name, field in cls.model_fields.items()}
+            raise Invalid(cls._explain("extra_forbidden", (next(key for key in given if key not in known),), ""))
         try:
             checked: Self = cls.__pydantic_validator__.validate_python(given)
             return checked

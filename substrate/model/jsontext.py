@@ -1,7 +1,10 @@
 """The one JSON encoding. What `check` accepts comes back from `decode(encode(...))` exactly as it went in."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,6 +14,7 @@ import pydantic_core
 from substrate.errors import Invalid, TooLarge, Unreadable
 
 _MAX_INTEGER_BITS = 13_000  # readers refuse integers of more than about 4,000 digits
+_VERBATIM_BYTES = 256 * 2**10
 _CONTAINERS = (dict, list, tuple)
 _BOM = b"\xef\xbb\xbf"
 
@@ -19,6 +23,30 @@ encode: Callable[[Any], bytes] = pydantic_core.to_json
 """Compact UTF-8, with keys in the order given."""
 decode: Callable[[bytes], Any] = partial(jiter.from_json, cache_mode="keys")
 """Read bytes that `encode` made."""
+
+
+@dataclass(frozen=True)
+class Verbatim:
+    """JSON that was left as it is stored."""
+
+    encoded: bytes
+
+
+_passing_on = ContextVar("passing_on", default=False)
+
+
+@contextmanager
+def passing_on() -> Iterator[None]:
+    """For a reader that would only encode them again: large bodies that it reads in this block stay `Verbatim`."""
+    token = _passing_on.set(True)
+    try:
+        yield
+    finally:
+        _passing_on.reset(token)
+
+
+def decode_body(data: bytes) -> Any:
+    return Verbatim(data) if len(data) > _VERBATIM_BYTES and _passing_on.get() else decode(data)
 
 
 def parse(data: bytes) -> Any:

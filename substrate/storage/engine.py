@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from substrate.errors import NotOpen
@@ -11,13 +10,15 @@ from substrate.model.records import Receipt
 from substrate.storage.commit.append import Append
 from substrate.storage.commit.groups import Groups, Work
 from substrate.storage.commit.writer import Writer
-from substrate.storage.database import Database, Sql, WouldWait, undecodable
+from substrate.storage.database import Database, Sql, WouldWait
 from substrate.storage.gathering import Gathering
+from substrate.storage.processes import Processes
+from substrate.storage.readers import Readers
 from substrate.storage.tables import origins
 
 T = TypeVar("T")
 
-_READ_THREADS = 4
+_LARGE_BYTES = 128 * 2**10
 _QUEUED_REQUESTS = 4096  # further writers wait their turn
 
 
@@ -32,12 +33,13 @@ class Engine:
         self.writer = Writer(self.groups, loop)
         self._closed = False
         self._room = asyncio.Semaphore(_QUEUED_REQUESTS)
-        self._readers = ThreadPoolExecutor(_READ_THREADS, thread_name_prefix="substrate-read")
+        self._readers = Readers(database)
+        self.processes: Processes | None = None  # a server sets this
 
     async def read(self, work: Callable[[Sql], T], *, caller: str | None = None) -> T:
-        """Run `work` on one consistent view."""
+        """Run `work` on one consistent view. It waits behind that caller's reads, and None is the store's own work."""
         self._check_open()
-        return await self._loop.run_in_executor(self._readers, self._read, work)
+        return await self._readers.read(work, caller, by_key=False)
 
     async def peek(self, work: Callable[[Sql], T], *, caller: str | None = None) -> T:
         """Like `read`, for a few look-ups by key. On SQLite it runs on the loop, to save changing threads.
@@ -47,10 +49,21 @@ class Engine:
         await asyncio.sleep(0)  # a caller that loops must still let others run
         self._check_open()
         try:
-            return self._read(work, at_once=True)
+            return self._readers.here(work, at_once=True)
         except WouldWait:
             pass
-        return await self.read(work, caller=caller)
+        return await self._readers.read(work, caller, by_key=True)
+
+    async def probe(self, work: Callable[[Sql], T]) -> T:
+        """Like `read`, on a thread that is kept for checks of health."""
+        self._check_open()
+        return await self._readers.probe(work)
+
+    async def compute(self, work: Callable[..., T], *arguments: Any, size: int, caller: str) -> T:
+        """Run a pure function of `size` bytes of input away from the loop: on a server, a large one in a process."""
+        if self.processes and size > _LARGE_BYTES:
+            return await self.processes.run(caller, work, *arguments)
+        return await asyncio.to_thread(work, *arguments)
 
     async def write(self, work: Callable[[Sql], T]) -> T:
         """Run `work`, which changes something other than the log, in the next commit."""
@@ -76,13 +89,6 @@ class Engine:
     def _check_open(self) -> None:
         if self._closed:
             raise NotOpen
-
-    def _read(self, work: Callable[[Sql], T], *, at_once: bool = False) -> T:
-        try:
-            with self.database.read(at_once=at_once) as sql:
-                return work(sql)
-        except ValueError as error:
-            raise undecodable(error) from error
 
     async def _submit(self, work: Work) -> Any:
         async with self._room:
