@@ -121,6 +121,7 @@ class SyncStore:
     unlink = _blocking(Store.unlink)
     erase = _blocking(Store.erase)
     get = _blocking(Store.get)
+    get_many = _blocking(Store.get_many)
     list = _blocking(Store.list)
     count = _blocking(Store.count)
     describe = _blocking(Store.describe)

@@ -43,6 +43,7 @@ from substrate.model.records import (
     Scrub,
     SearchPage,
     Snapshot,
+    Snapshots,
     TypeSummary,
     Verification,
     Writer,
@@ -56,7 +57,7 @@ from substrate.storage.clock import now_ms
 from substrate.storage.database import Database, Sql
 from substrate.storage.engine import Engine
 from substrate.storage.maintenance import indexing, scrubbing, verification
-from substrate.storage.reads import counting, describing, embeddings, listing, observations, timeline
+from substrate.storage.reads import by_name, counting, describing, embeddings, listing, observations, timeline
 from substrate.storage.tables import credentials, cursors, field_indexes, history, links, origins, subscriptions
 from substrate.store import Store
 
@@ -180,6 +181,10 @@ class LocalStore(Store):
             lambda sql, _: history.snapshot(sql, asked.entity, asked.version, asked.observation, asked.at_ms),
             by_key=asked.at is None,
         )
+
+    @_implements(ops.GET_MANY)
+    async def _get_many(self, asked: args.EntityNames) -> Snapshots:
+        return await self._read(lambda sql, sees: by_name.snapshots(sql, asked.entities, sees))
 
     @_implements(ops.LIST)
     async def _list(self, asked: args.ListQuery) -> Page[Snapshot]:

@@ -13,6 +13,7 @@ from substrate.model.arguments import (
     CountQuery,
     CursorName,
     DeliveriesQuery,
+    EntityNames,
     EventsQuery,
     HistoryQuery,
     IndexName,
@@ -57,6 +58,7 @@ from substrate.model.records import (
     Scrub,
     SearchPage,
     Snapshot,
+    Snapshots,
     TypeSummary,
     Verification,
 )
@@ -114,6 +116,7 @@ WRITE = Operation("write_all", "POST /v1/observations", Writes, list[Receipt], N
 # Reading
 
 GET = Operation("get", "GET /v1/entities/{entity:rest}", SnapshotQuery, Snapshot, Needs.READ_ENTITY, id="get_entity")
+GET_MANY = Operation("get_many", "POST /v1/snapshots", EntityNames, Snapshots, Needs.READ)
 LIST = Operation("list", "GET /v1/entities", ListQuery, Page[Snapshot], Needs.READ, id="list_entities")
 COUNT = Operation("count", "GET /v1/count", CountQuery, Page[Count], Needs.READ, heavy=True)
 DESCRIBE = Operation(

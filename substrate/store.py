@@ -39,6 +39,7 @@ from substrate.model.records import (
     Scrub,
     SearchPage,
     Snapshot,
+    Snapshots,
     TypeSummary,
     Verification,
     page_of,
@@ -180,6 +181,13 @@ class Store(ABC):
         Raises `NotFound`, or `Gone` if it is deleted now.
         """
         return await self._perform(ops.GET, args.SnapshotQuery(entity, version, observation, at))
+
+    async def get_many(self, entities: Sequence[str]) -> Snapshots:
+        """The current snapshots of up to 1,000 entities, and which of them do not exist.
+
+        One that is deleted, that the caller may not read or that does not fit the page is in neither list: `get` it.
+        """
+        return await self._perform(ops.GET_MANY, args.EntityNames(entities))
 
     async def list(
         self,

@@ -130,6 +130,19 @@ class ListQuery(PageQuery):
 
 
 @dataclass
+class EntityNames:
+    """The entities to read."""
+
+    entities: Annotated[Sequence[str], _sent_as(list[str])]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.entities, list | tuple) or len(self.entities) > MAX_PAGE:
+            raise Invalid(f"Give a list of at most {MAX_PAGE:,} entities.")
+        self.entities = list(dict.fromkeys(map(names.entity_name, self.entities)))
+        self.scope = Scope.of_type(None)
+
+
+@dataclass
 class CountQuery(PageQuery):
     type: str
     prefix: Annotated[str | None, Field(description="How the ids must begin.")] = None

@@ -138,6 +138,13 @@ class SearchPage(Page[Snapshot]):
     behind: bool = Field(default=False, description="Recent changes are not indexed yet, so matches may be missing.")
 
 
+class Snapshots(Record):
+    """Entities that were asked for by name."""
+
+    items: list[Snapshot]
+    missing: list[str] = Field(description="Those that have never been written.")
+
+
 class Count(Record):
     """How many entities are in one group, and the sums that were asked for."""
 

@@ -33,6 +33,7 @@ MCP_GET = {"name": "get", "arguments": {"entity": "ticket/acme/1"}}
 TABLE = {
     "POST /v1/observations": ("", {"entity": "ticket/acme/1", "fields": {"seen": 1}}, INSIDERS | {"blind"}),
     "GET /v1/entities/{entity}": ("/v1/entities/ticket/acme/1", None, INSIDERS),
+    "POST /v1/snapshots": ("", {"entities": ["ticket/acme/1", f"thread/{SECRET}"]}, READERS),
     "GET /v1/entities": ("?order=note&limit=1", None, READERS),
     "GET /v1/count": ("?type=ticket&group_by=note", None, INSIDERS | {"outsider"}),
     "GET /v1/types": ("", None, READERS),
