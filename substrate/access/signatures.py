@@ -12,6 +12,7 @@ without a key. `public_url` is that of `serve --public-url`. Call it once a requ
 that tier. A bad signature raises `Unauthorized`; an array over several entities raises `Invalid`.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from hashlib import sha256
@@ -100,7 +101,7 @@ async def verify_request(
     except (HTTPMessageSignaturesException, InvalidSignature):
         raise refusal from None
     try:
-        (result,) = verifier.verify_body(message, results, body)
+        (result,) = await asyncio.to_thread(verifier.verify_body, message, results, body)
     except HTTPMessageSignaturesException as error:
         raise Unauthorized(f"The body is not the one that was signed: {error!s:.120}. {_HOW}") from None
 
@@ -110,7 +111,7 @@ async def verify_request(
         raise Unauthorized("This signed request was received before. Sign each attempt afresh, with a new nonce.")
     if message.method != "POST" or not message.url.partition("?")[0].endswith(proofs.WRITE_PATH):
         return Signed(principal, None)
-    if not proofs.check_request(body):
+    if not await engine.compute(proofs.check_request, body, size=len(body), caller=principal):
         return Signed(principal, None)
     return Signed(principal, proofs.Proof(public_key, base, signature, body).encode())
 

@@ -1,5 +1,6 @@
 """Writes by principals and guests. Each is checked in its transaction, and its answer tells only what they may read."""
 
+import asyncio
 import hashlib
 import secrets
 from collections.abc import Sequence
@@ -8,9 +9,10 @@ from substrate.access.callers import Guest, Member
 from substrate.appending import assemble
 from substrate.errors import Forbidden, IdempotencyConflict, SubstrateError, Unauthorized, Unavailable
 from substrate.model import names
+from substrate.model.limits import StoreLimits
 from substrate.model.records import Receipt
 from substrate.model.writes import Write, WriteLike, check_guest_writes, locate
-from substrate.storage.commit.append import Batch
+from substrate.storage.commit.append import Append, Batch
 from substrate.storage.database import Sql
 from substrate.storage.engine import Engine
 from substrate.storage.tables import credentials
@@ -51,10 +53,7 @@ async def write_as_member(
 
 
 async def write_as_guest(engine: Engine, guest: Guest, given: Sequence[WriteLike]) -> list[Receipt]:
-    checked = check_guest_writes(given, engine.limits)
-    writes = [write if guest.entity and not bare else _anonymous(guest, write, bare) for write, bare in checked]
-    created = {write.entity for write, (_, bare) in zip(writes, checked, strict=True) if bare}
-    request = assemble(guest.writer, writes, engine.limits)
+    request, created = await asyncio.to_thread(_assemble_for_guest, guest, given, engine.limits)
     tokens: dict[str, str] = {}
 
     def guard(batch: Batch, write: Write) -> None:
@@ -69,6 +68,14 @@ async def write_as_guest(engine: Engine, guest: Guest, given: Sequence[WriteLike
     key_owner = f"\x1fguest {guest.entity or ''}"
     receipts = await engine.append(request._replace(key_owner=key_owner, guard=guard, then=keep_tokens))
     return [receipt.model_copy(update={"guest_token": tokens.get(receipt.entity)}) for receipt in receipts]
+
+
+def _assemble_for_guest(guest: Guest, given: Sequence[WriteLike], limits: StoreLimits) -> tuple[Append, set[str]]:
+    """The request, and the entities that it creates. This is slow for a body of many small values."""
+    checked = check_guest_writes(given, limits)
+    writes = [write if guest.entity and not bare else _anonymous(guest, write, bare) for write, bare in checked]
+    created = {write.entity for write, (_, bare) in zip(writes, checked, strict=True) if bare}
+    return assemble(guest.writer, writes, limits), created
 
 
 def _anonymous(guest: Guest, write: Write, bare: bool) -> Write:

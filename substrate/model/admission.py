@@ -102,12 +102,17 @@ def check_replay(again: Draft, first: Entry) -> None:
         (write.entity, write.op, write.kind) == (header.entity, header.op, header.kind)
         and (observed_at, write.caused_by) == (header.observed_at, header.caused_by)
         and _same_change(again, first)
-        and jsontext.same(jsontext.decode(again.body or b"null"), jsontext.decode(first.body or b"null"))
+        and _same_body(again.body or b"null", first.body or b"null")
     ):
         raise IdempotencyConflict(
             f"The idempotency key {write.idempotency_key!r} was used for other content. Nothing was written. "
             "Send the same content again, or use a new key for a new write."
         )
+
+
+def _same_body(again: bytes, first: bytes) -> bool:
+    # A resent body has the same bytes, so a large one need not be decoded under the write lock.
+    return again == first or jsontext.same(jsontext.decode(again), jsontext.decode(first))
 
 
 def _same_change(again: Draft, first: Entry) -> bool:

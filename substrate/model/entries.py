@@ -118,7 +118,7 @@ def observation(entry: Entry) -> Observation:
         kind=header.kind,
         fields=written_fields(change),
         unset=change.get("unset", []),
-        body=jsontext.decode(entry.body) if entry.body else None,
+        body=jsontext.decode_body(entry.body) if entry.body else None,
         changed=_names(jsontext.decode(entry.changed)),
         shadowed=header.shadowed,
         source={"entity": inherits.entity, "version": inherits.count} if inherits else None,

@@ -34,10 +34,10 @@ class StoreLimits:
 class Quotas:
     """What one principal may hold at a time on a server. Past these it gets `RateLimited`. The operator has none."""
 
-    streams: int = 256
+    streams: int = 5000
     cursors: int = 10_000
     subscriptions: int = 1000
-    heavy_requests: int = 32
+    heavy_requests: int = 1000  # those that wait their turn count too
 
 
 UNLIMITED = StoreLimits(request_bytes=MAX_POSITION, snapshot_bytes=MAX_POSITION)

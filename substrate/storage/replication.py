@@ -48,11 +48,12 @@ async def page(engine: Engine, wanted: Wanted, after: int, look: Callable[[Sql],
 async def accept(
     engine: Engine,
     writer: Writer,
-    items: Sequence[ReplicaLike],
+    items: Sequence[Replica],
     allow: Callable[[Batch, Arrival], None] | None = None,
 ) -> Accepted:
     """`allow` may refuse each observation that is new here."""
-    arrivals = await asyncio.to_thread(_prepared, items, engine.limits)
+    size = sum(len(text or "") for item in items for text in dict(item).values())
+    arrivals = await engine.compute(_prepared, items, engine.limits, size=size, caller=writer.id)
     receipts = await engine.append(Append(writer, [], arrivals=arrivals, allow=allow)) if arrivals else []
     return Accepted(accepted=len(receipts), duplicates=len(arrivals) - len(receipts))
 

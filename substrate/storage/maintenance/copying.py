@@ -106,7 +106,7 @@ class _OpenTransaction:
         self.origin = known[-1]
         self._sql = sql
 
-    async def read(self, work: Callable[[Sql], T]) -> T:
+    async def read(self, work: Callable[[Sql], T], *, caller: str | None = None) -> T:
         try:
             return work(self._sql)
         except ValueError as error:

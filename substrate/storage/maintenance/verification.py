@@ -11,6 +11,7 @@ from substrate.model import entries, identity, proofs, replicas
 from substrate.model.entries import Entry
 from substrate.model.header import CHAIN_START, Payload, extend_chain, read_change, read_header
 from substrate.model.limits import MAX_PAGE, MAX_POSITION
+from substrate.model.principals import OPERATOR
 from substrate.model.records import Head, Rebuild, Verification
 from substrate.storage.database import Corrupt, Sql
 from substrate.storage.engine import Engine
@@ -28,7 +29,7 @@ class Readable(Protocol):
 
     origin: origins.Origin
 
-    async def read(self, work: Callable[[Sql], T]) -> T: ...
+    async def read(self, work: Callable[[Sql], T], *, caller: str | None = None) -> T: ...
 
 
 class _Damage(SubstrateError):
@@ -48,7 +49,7 @@ class _Walk:
         last = await engine.read(log.last_position)
         while self.position < last:
             try:
-                await engine.read(partial(self._step, last=last))
+                await engine.read(partial(self._step, last=last), caller=OPERATOR)
             except Corrupt:
                 if self._rows == 1:
                     raise self._damage(self.position + 1, "what is stored there cannot be read") from None
@@ -164,7 +165,7 @@ def _cut(last: int, evidence: str) -> _Damage:
 async def _check_derived(engine: Readable) -> None:
     after, first = "", None
     while True:
-        entities, found = await engine.read(partial(_first_differences, after=after))
+        entities, found = await engine.read(partial(_first_differences, after=after), caller=OPERATOR)
         if not entities:
             break
         after, first = entities[-1], min(filter(None, [first, *found]), key=lambda each: each.position, default=None)
