@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from substrate.model import index_keys, jsontext, states
-from substrate.model.grants import Range, beginning_with
+from substrate.model.grants import Range, beginning_with, only
 from substrate.model.index_keys import Span
 from substrate.model.limits import MAX_POSITION
 from substrate.model.paging import Sees
+from substrate.model.principals import THREAD
 from substrate.model.query import Query
 from substrate.model.where import MISSING, UPDATED, Condition, find, unknown_name
 from substrate.storage.database import Row, Sql, chunks, marks
@@ -60,7 +61,7 @@ class Names:
 
 
 def following(name: str) -> str:
-    return f"{name}\x01"  # Names have no control characters.
+    return only(name)[1]
 
 
 def readable(type: str | None, prefix: str, sees: Sees) -> Names:
@@ -95,6 +96,8 @@ class Finder:
         self._parameters = [states.CONFLICT_MARK] if query.conflicts else []
         for condition in query.where.conditions:
             self.require(_needles(condition))
+        if sees and sees.participant and query.type == THREAD:
+            self.require([jsontext.encode(sees.participant)])
 
     def require(self, needles: Sequence[bytes]) -> None:
         """Let the database skip entities whose encoded fields hold none of these, if any are given."""

@@ -1,0 +1,81 @@
+"""First pages on indexed fields, for the operator, on the two stores that `tenants` fills.
+
+Each question is first asked once without an index, and every later reply must be the same as that one. Requests go to
+the two servers in turn, one at a time, and a figure is their median, HTTP included. A page has up to 100 entities. The
+last row is the worst kind for an index: a range listed by name, whose matches grow with the store but stay sparse.
+"""
+
+import asyncio
+import json
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from statistics import median
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from benchmarks import load
+from benchmarks.load import PATIENCE_SECONDS, require
+from benchmarks.results import Result, Target
+from benchmarks.servers import Server
+
+_BUILDING_SECONDS = 900
+
+
+class Question(NamedTuple):
+    name: str
+    where: Callable[[int], dict[str, Any]]  # for a store of this size
+    order: str | None = None
+    has_target: bool = True
+
+    def request(self, server: Server, size: int) -> load.Request:
+        query = {"type": "task", "where": json.dumps(self.where(size))} | ({"order": self.order} if self.order else {})
+        return load.get(f"/v1/entities?{urlencode(query)}", server.operator_token)
+
+
+QUESTIONS = [
+    Question("Equality, 1 in 500", lambda size: {"owner": "worker-007"}),
+    Question("Equality, one entity", lambda size: {"rank": size // 2}),
+    Question("Range of 500", lambda size: {"rank": {"$gte": size // 2, "$lt": size // 2 + 500}}),
+    Question("Range of half, in order", lambda size: {"rank": {"$gte": size // 2}}, "rank"),
+    Question("Order", lambda size: {}, "-rank"),
+    Question("Range of 1 in 100", lambda size: {"rank": {"$gte": size - size // 100}}, has_target=False),
+]
+
+
+async def rows(stores: Sequence[tuple[Server, int]], reads: int) -> list[Result]:
+    """`stores` is the small and the large one, each with its size."""
+    scanned = [await _times(stores, question, 1) for question in QUESTIONS]
+    async with asyncio.timeout(_BUILDING_SECONDS):
+        await asyncio.gather(*(_index(server) for server, _ in stores))
+    [(_, small_size), (_, large_size)] = stores
+    baseline, results = f"At {small_size:,}", []
+    for question, ([_, scan], right) in zip(QUESTIONS, scanned, strict=True):
+        [small, large], replies = await _times(stores, question, reads)
+        require(replies == right, f"An index changed the answer to: {question.name}.")
+        target = Target(at_most=1.5, of=(baseline,)) if question.has_target else None
+        others = {baseline: small, "No index": scan}
+        results.append(Result(f"Indexed field at {large_size:,}: {question.name}", large, "ms", others, target))
+    return results
+
+
+async def _index(server: Server) -> None:
+    async with server.as_operator() as operator:
+        for field in ("owner", "rank"):
+            await operator.create_index("task", field)
+
+
+async def _times(
+    stores: Sequence[tuple[Server, int]], question: Question, count: int
+) -> tuple[list[float], set[bytes]]:
+    """Each store's median, and the different replies."""
+    times: list[list[float]] = [[] for _ in stores]
+    replies = set()
+    async with asyncio.timeout(PATIENCE_SECONDS), AsyncExitStack() as stack:
+        connections = [await stack.enter_async_context(load.connected(server.port)) for server, _ in stores]
+        for _ in range(count):
+            for store, connection, taken in zip(stores, connections, times, strict=True):
+                milliseconds, body = await connection.time(question.request(*store))
+                require(json.loads(body)["items"], f"Nothing was found for: {question.name}.")
+                replies.add(body)
+                taken.append(milliseconds)
+    return [median(taken) for taken in times], replies
