@@ -63,7 +63,7 @@ def canonical(value: Any) -> Any:
 def unknown_name(name: str) -> Invalid:
     """The refusal of a `$` name that is neither the language's nor a field's."""
     remedy = _INSTEAD.get(name, f"Name a field, a path such as meta.area, or {UPDATED}. In where there is {OR} too.")
-    return Invalid(f"{name!r:.80} is not understood here, and no entity has a field of that name. {remedy}")
+    return Invalid(f"{name!r:.80} is not understood here, and names no field that you can read. {remedy}")
 
 
 class Condition(NamedTuple):
