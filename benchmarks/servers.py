@@ -54,11 +54,11 @@ class Servers(ExitStack):
         self.environment["XDG_STATE_HOME"] = str(self.folder / "state")
         self.environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles the project again
 
-    async def substrate(self, store: str) -> Server:
-        """`substrate serve` with its defaults, on a PostgreSQL URL or a file in the folder."""
+    async def substrate(self, store: str, *flags: str) -> Server:
+        """`substrate serve` with its defaults or these flags, on a PostgreSQL URL or a file in the folder."""
         port, token = _free_port(), secrets.token_hex(24)
         address = store if "://" in store else self.folder / store
-        options = ["--store", address, "--port", port, "--token", token, "--allow-webhooks-to", "127.0.0.1"]
+        options = ["--store", address, "--port", port, "--token", token, "--allow-webhooks-to", "127.0.0.1", *flags]
         server = Server(port, await self._listening(port, [*SUBSTRATE, "serve", *options], cwd=ROOT), "", token)
         async with server.as_operator() as operator:
             principal = await operator.create_principal("bench", read=["*"], write=["*"], sync=True)

@@ -10,6 +10,7 @@ from substrate.access import signatures
 from substrate.access.callers import NEEDS_TOKEN, Caller, Guest, Listener, Member
 from substrate.access.guarded import GuardedStore, Shared
 from substrate.access.options import Access
+from substrate.access.quotas import Holdings
 from substrate.access.rates import RateLimit
 from substrate.errors import Unauthorized
 from substrate.local import LocalStore
@@ -31,7 +32,8 @@ _NOT_ACCEPTED = (
 class Gate:
     def __init__(self, store: LocalStore, token: str, access: Access) -> None:
         self._store, self._token, self._public_url = store, token.encode(), access.public_url
-        self._shared = Shared(store, access.addresses, RateLimit(access.guest_writes, "writes"))
+        self.holdings = Holdings(store)
+        self._shared = Shared(store, access.addresses, RateLimit(access.guest_writes, "writes"), self.holdings)
         self._guest_requests = RateLimit(access.guest_requests, "requests")
         self._operator = store.acting_as(Writer(id=OPERATOR, tier="token"))
         self._known: dict[bytes, GuardedStore] = {}
@@ -69,13 +71,13 @@ class Gate:
                 raise Unauthorized("A query takes a stream token and no other. Get one from POST /v1/stream-tokens.")
             return _holder(sql, digest, "")
 
-        return GuardedStore(self._shared, await self._store.engine.read(listener))
+        return GuardedStore(self._shared, await self._store.engine.peek(listener))
 
     async def by_signature(self, scope: Scope, body: bytes) -> Store:
         found: dict[str, Principal] = {}
 
         async def find_key(id: str) -> str | None:
-            principal = await self._store.engine.read(partial(registry.principal, id=id))
+            principal = await self._store.engine.peek(partial(registry.principal, id=id))
             if not principal or principal.revoked:
                 return None
             if principal.expires_at and times.to_ms(principal.expires_at) <= now_ms():

@@ -13,20 +13,23 @@ import httpx2
 from substrate.access import events, syncing, writing
 from substrate.access.addresses import AddressGuard
 from substrate.access.callers import Caller, Guest, Member
+from substrate.access.quotas import Holdings, holder_of, is_heavy
 from substrate.access.rates import RateLimit
+from substrate.errors import RateLimited
 from substrate.local import LocalStore
 from substrate.model.events import Event, Scope
 from substrate.model.paging import Sees
 from substrate.model.records import Observation, Page, Receipt
 from substrate.model.subscriptions import NewSubscription
 from substrate.model.writes import WriteLike
-from substrate.operations import Needs, Operation
+from substrate.operations import SAVE_CURSOR, SUBSCRIBE, Needs, Operation
 from substrate.storage import replication
 from substrate.storage.database import Sql
 from substrate.storage.tables import history, subscriptions
 from substrate.store import Store
 
 _OBSERVATIONS = Page[Observation]
+_STORED_QUOTAS: dict[Operation[Any, Any], str] = {SAVE_CURSOR: "cursors", SUBSCRIBE: "subscriptions"}
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Shared:
     store: LocalStore
     addresses: AddressGuard
     guest_writes: RateLimit | None = None
+    holdings: Holdings | None = None
 
 
 class GuardedStore(Store):
@@ -62,6 +66,18 @@ class GuardedStore(Store):
         return len(seen) == len(sent)
 
     async def _perform(self, operation: Operation[Any, Any], arguments: Any) -> Any:
+        holdings = self._shared.holdings
+        if holdings and is_heavy(operation):
+            with holdings.holding(holder_of(self.caller), "heavy_requests"):
+                return await self._guard(operation, arguments)
+        try:
+            return await self._guard(operation, arguments)
+        except RateLimited:
+            if holdings and operation in _STORED_QUOTAS:
+                holdings.report(holder_of(self.caller), _STORED_QUOTAS[operation])
+            raise
+
+    async def _guard(self, operation: Operation[Any, Any], arguments: Any) -> Any:
         """Most rules choose a view of the store that checks the caller, and the operation then runs on that view."""
         caller = self.caller
         match operation.needs:
@@ -136,7 +152,9 @@ class GuardedStore(Store):
         """Blank each link whose target the caller may not read. The observation stays, since versions have no gaps."""
         if not (ends := {item.link["to"] for item in page.items if item.link}):
             return page
-        seen = await self._store.engine.read(lambda sql: set(filter(self.caller.sight(sql).sees, ends)))
+        seen = await self._store.engine.read(
+            lambda sql: set(filter(self.caller.sight(sql).sees, ends)), caller=self.caller.writer.id
+        )
         blank = {"link": None, "kind": None, "body": None, "caused_by": None}
         items = [
             item.model_copy(update=blank) if item.link and item.link["to"] not in seen else item for item in page.items

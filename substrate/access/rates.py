@@ -25,7 +25,7 @@ class RateLimit:
         rule = f"A guest may make {self._per_minute:,} {self._what} a minute."
         if count > self._per_minute:
             raise TooLarge(f"{rule} Send fewer at once.")
-        key, now = _network(address), self._clock()
+        key, now = network_of(address), self._clock()
         left, then = self._buckets.pop(key, (self._per_minute, now))
         left = min(self._per_minute, left + (now - then) * self._per_minute / 60)
         self._buckets[key] = (left - count if left >= count else left), now
@@ -36,10 +36,10 @@ class RateLimit:
             raise RateLimited(f"{rule} Nothing was done. Try again in {seconds} s.", retry_after=seconds)
 
 
-def _network(address: str) -> str:
+def network_of(address: str) -> str:
     """One IPv6 subscriber holds a whole /64."""
     try:
         parsed = ipaddress.IPv6Address(address)
     except ValueError:
         return address[:64]
-    return str(parsed.ipv4_mapped or int(parsed) >> 64)
+    return str(parsed.ipv4_mapped or ipaddress.IPv6Network((int(parsed), 64), strict=False))

@@ -16,7 +16,7 @@ from substrate import operator_token
 from substrate.cli import kit
 from substrate.connection import is_http
 from substrate.errors import Invalid
-from substrate.model.limits import StoreLimits
+from substrate.model.limits import Quotas, StoreLimits
 from substrate.storage.addresses import is_postgres, shown
 
 if TYPE_CHECKING:
@@ -31,6 +31,13 @@ _SWITCH_SECONDS = 0.0002  # the writer's thread waits this long for a busy loop 
 def _limit(name: str, text: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     flag, default = f"--max-{name.replace('_', '-')}", getattr(StoreLimits, name)
     return click.option(flag, name, type=int, metavar="N", default=default, show_default=True, help=text)
+
+
+def _quota(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    flag = f"--max-{name.replace('_', '-')}"
+    text = f"The {name.replace('_', ' ')} that one principal may have at a time."
+    default = getattr(Quotas, name)
+    return click.option(flag, name, type=click.IntRange(1), metavar="N", default=default, show_default=True, help=text)
 
 
 def _rate(what: str, default: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -54,6 +61,11 @@ def _rate(what: str, default: int) -> Callable[[Callable[..., Any]], Callable[..
 @_limit("array_writes", "Writes in one array.")
 @_limit("snapshot_bytes", "The size of an entity's fields.")
 @_limit("depth", "Nesting of a value.")
+@_quota("streams")
+@_quota("heavy_requests")
+@_quota("cursors")
+@_quota("subscriptions")
+@click.option("--scrub-later", is_flag=True, help="Let every erase leave its unreadable bytes for `substrate scrub`.")
 @click.option("--public-url", metavar="URL", help="The address that clients sign, if a proxy changes it.")
 @click.option(
     "--trust-proxy", metavar="NETWORK", multiple=True, help="Believe X-Forwarded-For from this address or network."
@@ -71,7 +83,7 @@ def _rate(what: str, default: int) -> Callable[[Callable[..., Any]], Callable[..
     show_default=True,
     help="info logs refused requests; debug logs every request.",
 )
-def serve(host: str, port: int, log_level: str, **options: Any) -> None:
+def serve(host: str, port: int, log_level: str, scrub_later: bool, **options: Any) -> None:
     """Serve the store over HTTP, and deliver its webhooks.
 
     --token or SUBSTRATE_TOKEN sets the operator's token. Otherwise one is generated, once, into a file beside the
@@ -89,13 +101,23 @@ def serve(host: str, port: int, log_level: str, **options: Any) -> None:
         raise Invalid("A server takes each writer from its token. Leave --writer out.")
     token = operator_token.check_token(chosen.token) if chosen.token else None
     limits = StoreLimits(**{name: options.pop(name) for name in StoreLimits.__dataclass_fields__})
+    quotas = Quotas(**{name: options.pop(name) for name in Quotas.__dataclass_fields__})
     access = Access.of(**options)
     logs.configure(log_level)
     _allow_many_connections()
-    uvloop.run(_serve(chosen.store, host, port, token, limits, access))
+    uvloop.run(_serve(chosen.store, host, port, token, limits, quotas, access, scrub_later))
 
 
-async def _serve(database: str, host: str, port: int, token: str | None, limits: StoreLimits, access: "Access") -> None:
+async def _serve(
+    database: str,
+    host: str,
+    port: int,
+    token: str | None,
+    limits: StoreLimits,
+    quotas: Quotas,
+    access: "Access",
+    scrub_later: bool,
+) -> None:
     from substrate.http.server import listen, running, url_of
     from substrate.local import LocalStore
 
@@ -103,6 +125,8 @@ async def _serve(database: str, host: str, port: int, token: str | None, limits:
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(listen(host, port))  # first, so that a port in use leaves no file behind
         store = await stack.enter_async_context(LocalStore.at(database, limits=limits))
+        store.quotas = quotas
+        store.engine.groups.scrub_later = scrub_later
         (bound, port), url, token_file = listener.getsockname()[:2], url_of(listener), None
         if token is None:
             token_file = operator_token.token_file(database)

@@ -3,9 +3,13 @@
 Logs name a request by its route's pattern, never by its path, query, headers or body, which may hold secrets.
 """
 
+import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
+from typing import Any
 
 from starlette import routing
 from starlette.convertors import PathConvertor, register_url_convertor
@@ -19,10 +23,11 @@ from substrate.access.callers import Guest
 from substrate.access.gate import Gate
 from substrate.access.guarded import GuardedStore, check_reads_everything
 from substrate.access.options import Access
+from substrate.access.quotas import at_address, holder_of
 from substrate.access.signatures import is_signed
 from substrate.errors import SubstrateError
-from substrate.http import sites
-from substrate.http.inputs import header, read_body, read_json, replaying
+from substrate.http import bodies, mcp, sites
+from substrate.http.inputs import header
 from substrate.http.metrics import Metrics
 from substrate.http.replies import MethodNotAllowed, Reply, UnknownRoute, problem
 from substrate.http.route import Call, Open, Route
@@ -30,11 +35,15 @@ from substrate.http.routes import ROUTES
 from substrate.http.sse import EVENT_STREAM, EventStream
 from substrate.http.waits import Waits
 from substrate.local import LocalStore
-from substrate.model import replicas
+from substrate.model import jsontext, replicas
+from substrate.model.limits import StoreLimits
+from substrate.model.principals import GUEST, OPERATOR
 from substrate.operations import Needs
+from substrate.storage.processes import Processes
 from substrate.store import Store
 
 GUEST_REQUEST_BYTES = 2**20
+_NOTHING_HELD = nullcontext()
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +62,9 @@ class Api:
         self.waits = Waits()
         self._store, self._metrics = store, Metrics(store.engine, self.waits)
         self._gate = Gate(store, token, access)
+        self._access = access
+        self.holdings = self._gate.holdings
+        self._processes = store.engine.processes = Processes()
         self.sites = sites.installed(token)
         tables = [ROUTES, *map(sites.routes, self.sites)]  # the first to match a path serves it
         self.routes = [route for table in tables for route in table]
@@ -71,7 +83,7 @@ class Api:
         """The store as the caller may use it."""
         if signed_body is not None:
             return await self._gate.by_signature(scope, signed_body)
-        address = scope["client"][0] if scope.get("client") else ""
+        address = _address(scope)
         if (authorization := header(scope, b"authorization")) is not None:
             return await self._gate.by_header(authorization, address, writing=route.access is Needs.WRITE)
         if "token" in route.query.model_fields and (token := QueryParams(scope["query_string"]).get("token")):
@@ -81,14 +93,19 @@ class Api:
     async def answer(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
         started, streaming = time.monotonic(), False
         try:
-            result = await route.handler(await self._call(route, scope, receive))
-            if isinstance(result, EventStream):
-                streaming, status = True, 200
-                await result.send(send, receive, self.waits)
-            else:
-                reply = result if isinstance(result, Reply) else Reply(result, route.statuses[0])
-                status = reply.status
-                await reply.send(send)
+            if route.json_rpc:
+                mcp.check_origin(scope, self._access)
+            call = await self._call(route, scope, receive)
+            is_stream = route.is_stream and route.is_stream(call)
+            with self.holdings.holding(_holder(call.store), "streams") if is_stream else _NOTHING_HELD:
+                result = await route.handler(call)
+                if isinstance(result, EventStream):
+                    streaming, status = True, 200
+                    await result.send(send, receive, self.waits)
+                else:
+                    reply = result if isinstance(result, Reply) else Reply(result, route.statuses[0])
+                    status = reply.status
+                    await reply.send(send)
             _log_request(scope, route.path, status, None, started)
             return
         except ClientDisconnect:
@@ -102,27 +119,75 @@ class Api:
         if not streaming:  # a stream just ends, and its reader gets the problem when it reconnects
             await problem(refusal).send(send)
 
+    async def close(self) -> None:
+        self._store.engine.processes = None
+        await asyncio.to_thread(self._processes.close)
+
     async def _call(self, route: Route, scope: Scope, receive: Receive) -> Call:
-        signed_body = None
-        if not route.public and is_signed(scope):
-            signed_body = await read_body(scope, receive, self._store.limits.request_bytes)
-            receive = replaying(signed_body, receive)
-        store = self._store if route.public else await self.authenticate(route, scope, signed_body)
+        if route.public or not is_signed(scope):
+            return await self._authenticated_call(route, scope, receive, None)
+        # A signature covers the body, so until that is read the sender is only an address.
+        most_bytes = self._store.limits.request_bytes
+        bodies.check_length(scope, most_bytes)
+        async with self._turn(scope, lambda: at_address(_address(scope))):
+            signed_body = await bodies.read(scope, receive, most_bytes)
+            return await self._authenticated_call(route, scope, receive, signed_body)
+
+    async def _authenticated_call(self, route: Route, scope: Scope, receive: Receive, signed: bytes | None) -> Call:
+        store = self._store if route.public else await self.authenticate(route, scope, signed)
         query = route.query.parse(scope["query_string"])
         query.pop("token", None)
         if route.access is Open.TO_READERS_OF_ALL:
             await check_reads_everything(store)
         body = None
-        if route.body is not None:
-            most_bytes = self._store.limits.request_bytes
-            if route.public or (isinstance(store, GuardedStore) and isinstance(store.caller, Guest)):
-                most_bytes = min(most_bytes, GUEST_REQUEST_BYTES)
-            elif route.access is Needs.SYNC_IN and (
-                not isinstance(store, GuardedStore) or syncing.is_peer(store.caller)
-            ):
-                most_bytes = replicas.request_bytes(self._store.limits)
-            body = await read_json(scope, receive, most_bytes, route.body_optional)
-        return Call(store, scope["path_params"], query, body, scope, receive, self.waits, self._metrics)
+        if route.body is not None and signed is not None:
+            body = await self._parse(route, store, signed)
+        elif route.body is not None:
+            most_bytes = self._most_bytes(route, store)
+            bodies.check_length(scope, most_bytes)
+            async with self._turn(scope, lambda: at_address(_address(scope)) if route.public else _holder(store)):
+                body = await self._parse(route, store, await bodies.read(scope, receive, most_bytes))
+        engine = self._store.engine
+        return Call(store, scope["path_params"], query, body, scope, receive, self.waits, self._metrics, engine)
+
+    def _most_bytes(self, route: Route, store: Store) -> int:
+        limits = self._store.limits
+        if route.public or _is_guest(store):
+            return min(limits.request_bytes, GUEST_REQUEST_BYTES)
+        if route.access is Needs.SYNC_IN and (not isinstance(store, GuardedStore) or syncing.is_peer(store.caller)):
+            return replicas.request_bytes(limits)
+        return limits.request_bytes
+
+    def _turn(self, scope: Scope, holder: Callable[[], str]) -> AbstractAsyncContextManager[None]:
+        return self.holdings.uploading(holder()) if bodies.may_be_large(scope) else _NOTHING_HELD
+
+    async def _parse(self, route: Route, store: Store, body: bytes) -> Any:
+        """The body's JSON, whatever its content type says."""
+        if not bodies.is_much_work(body):
+            return {} if route.body_optional and not body else jsontext.parse(body)
+        limits = self._store.limits
+        holder = GUEST if route.public else _holder(store)
+        run = partial(self._processes.run, GUEST if _is_guest(store) else holder)
+        with self.holdings.holding(holder, "heavy_requests"):
+            if route.access is Needs.WRITE:
+                # A guest's writes get their names and keys from the store, so they cannot be drafted ahead.
+                return await (run(jsontext.parse, body) if _is_guest(store) else run(bodies.parse_writes, body, limits))
+            if route.access is Needs.OPERATOR and not isinstance(store, GuardedStore):
+                return await run(jsontext.parse, body)
+            # This is as many values as the largest snapshot can hold.
+            return await run(bodies.parse_within, body, max(limits.snapshot_bytes, StoreLimits.snapshot_bytes) // 2)
+
+
+def _address(scope: Scope) -> str:
+    return str(scope["client"][0]) if scope.get("client") else ""
+
+
+def _is_guest(store: Store) -> bool:
+    return isinstance(store, GuardedStore) and isinstance(store.caller, Guest)
+
+
+def _holder(store: Store) -> str:
+    return holder_of(store.caller) if isinstance(store, GuardedStore) else OPERATOR
 
 
 class _Resource:

@@ -7,11 +7,9 @@ from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
 from pydantic import ConfigDict, create_model
-from starlette.requests import ClientDisconnect
-from starlette.types import Message, Receive, Scope
+from starlette.types import Scope
 
-from substrate.errors import Invalid, TooLarge, Unreadable
-from substrate.model import jsontext
+from substrate.errors import Invalid, Unreadable
 from substrate.model.inputs import Input
 
 _MAX_QUERY_KEYS = 1000
@@ -71,34 +69,3 @@ def header(scope: Scope, name: bytes) -> bytes | None:
         if key == name:
             return bytes(value)
     return None
-
-
-async def read_json(scope: Scope, receive: Receive, most_bytes: int, optional: bool) -> Any:
-    """The body, whatever its content type says."""
-    body = await read_body(scope, receive, most_bytes)
-    return {} if optional and not body else jsontext.parse(body)
-
-
-def replaying(body: bytes, receive: Receive) -> Receive:
-    """A `receive` that gives again a body that was read already."""
-    waiting = [{"type": "http.request", "body": body}]
-
-    async def again() -> Message:
-        return waiting.pop() if waiting else await receive()
-
-    return again
-
-
-async def read_body(scope: Scope, receive: Receive, most_bytes: int) -> bytes:
-    """Reading stops as soon as it passes the limit."""
-    chunks, size = [], 0
-    if int(header(scope, b"content-length") or 0) <= most_bytes:
-        while size <= most_bytes:
-            message = await receive()
-            if message["type"] == "http.disconnect":
-                raise ClientDisconnect
-            chunks.append(message.get("body", b""))
-            size += len(chunks[-1])
-            if size <= most_bytes and not message.get("more_body"):
-                return b"".join(chunks)
-    raise TooLarge(f"The request is larger than the limit of {most_bytes:,} bytes. Send it in smaller parts.")

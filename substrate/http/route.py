@@ -12,6 +12,7 @@ from substrate.http.metrics import Metrics
 from substrate.http.replies import JSON
 from substrate.http.waits import Waits
 from substrate.operations import Needs
+from substrate.storage.engine import Engine
 from substrate.store import Store
 
 
@@ -27,6 +28,7 @@ class Call:
     receive: Receive
     waits: Waits
     metrics: Metrics
+    engine: Engine
 
 
 class Open(Enum):
@@ -52,6 +54,7 @@ class Route:
     statuses: tuple[int, ...] = (200,)
     media_type: str = JSON
     json_rpc: bool = False  # a refusal may be a JSON-RPC error instead of a problem
+    is_stream: Callable[[Call], bool] | None = None  # whether a call counts among its caller's streams
     id: str | None = None  # in OpenAPI; by default the handler's name
     summary: str | None = None  # by default the handler's docstring
 

@@ -3,25 +3,34 @@
 A handler reaches data only through `call.store`, so it decides nothing about who may do what.
 """
 
+import asyncio
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 from typing import Any, Literal
 
 from substrate import operations as ops
-from substrate.errors import Invalid, NotFound
+from substrate.access.quotas import is_heavy
+from substrate.errors import Invalid, NotFound, Unavailable
 from substrate.http import inputs, openapi
-from substrate.http.mcp import mcp
+from substrate.http.mcp import mcp, waits
 from substrate.http.metrics import EXPOSITION
 from substrate.http.replies import Reply
 from substrate.http.route import Call, Open, Route
 from substrate.http.sse import EVENT_STREAM, EventStream
+from substrate.http.waits import while_connected
+from substrate.model import jsontext
 from substrate.model.arguments import StreamQuery
+from substrate.model.drafted import Drafted
 from substrate.model.events import Event, EventPage
 from substrate.model.inputs import Input
 from substrate.model.records import Receipt, Record
 from substrate.model.subscriptions import SavedPosition
 from substrate.model.writes import Write
+from substrate.storage.tables import origins
 from substrate.store import Store
+
+HEALTH_SECONDS = 5.0
 
 
 class Health(Record):
@@ -39,9 +48,13 @@ def _route(operation: ops.Operation[Any, Any]) -> Route:
     else:
         body = inputs.model_of(operation.arguments, Input, operation.path_names)
 
+    droppable = is_heavy(operation) and (operation.method == "GET" or operation is ops.VERIFY)
+
     async def handle(call: Call) -> Any:
         members = body.of(call.body).members() if body else {}
-        return await getattr(call.store, operation.name)(**call.path, **call.query, **members)
+        async with while_connected(call.receive) if droppable else nullcontext():
+            with jsontext.passing_on() if operation in (ops.HISTORY, ops.TIMELINE) else nullcontext():
+                return await getattr(call.store, operation.name)(**call.path, **call.query, **members)
 
     has_result = operation.result is not ops.NOTHING
     return Route(
@@ -71,7 +84,7 @@ def _adjusted(route: Route) -> Route:
             route = replace(route, body=Write | list[Write], reply=Receipt | list[Receipt], statuses=(201, 200))
             return replace(route, handler=write, summary=write.__doc__)
         case "list_events":
-            return replace(route, handler=list_events)
+            return replace(route, handler=list_events, is_stream=lambda call: bool(call.query.get("wait")))
         case "get_cursor":
             return replace(route, handler=get_cursor, reply=SavedPosition)
         case "save_cursor":
@@ -81,8 +94,9 @@ def _adjusted(route: Route) -> Route:
 
 async def write(call: Call) -> Reply:
     """Commit one write, or an array of them whole or not at all. 200 if all were replayed."""
-    many = isinstance(call.body, list)
-    receipts = await call.store.write_all(call.body if many else [call.body])
+    listed = isinstance(call.body, list)
+    receipts = await call.store.write_all(call.body if listed else [call.body])
+    many = call.body.array if isinstance(call.body, Drafted) else listed
     return Reply(receipts if many else receipts[0], 200 if all(receipt.replayed for receipt in receipts) else 201)
 
 
@@ -120,7 +134,11 @@ async def get_metrics(call: Call) -> Reply:
 
 async def get_health(call: Call) -> Health:
     """Whether the server is up and can read its database."""
-    await call.store.info()
+    try:
+        async with asyncio.timeout(HEALTH_SECONDS):
+            await call.engine.probe(origins.every)
+    except TimeoutError:
+        raise Unavailable(f"The database gave no answer in {HEALTH_SECONDS:g} s. Check that it is running.") from None
     return Health()
 
 
@@ -133,8 +151,17 @@ _STREAM_QUERY = inputs.model_of(StreamQuery, inputs.Query)
 
 ROUTES = (
     *(_adjusted(_route(operation)) for operation in ops.OPERATIONS),
-    Route("GET", "/v1/events/stream", stream_events, Open.TO_CALLERS, Event, _STREAM_QUERY, media_type=EVENT_STREAM),
-    Route("POST", "/mcp", mcp, Open.TO_CALLERS, dict[str, Any], body=dict[str, Any], json_rpc=True),
+    Route(
+        "GET",
+        "/v1/events/stream",
+        stream_events,
+        Open.TO_CALLERS,
+        Event,
+        _STREAM_QUERY,
+        media_type=EVENT_STREAM,
+        is_stream=lambda call: True,
+    ),
+    Route("POST", "/mcp", mcp, Open.TO_CALLERS, dict[str, Any], body=dict[str, Any], json_rpc=True, is_stream=waits),
     Route("GET", "/metrics", get_metrics, Open.TO_READERS_OF_ALL, str, media_type=EXPOSITION),
     Route("GET", "/healthz", get_health, Open.TO_ANYONE, Health),
     Route("GET", "/openapi.json", get_openapi, Open.TO_ANYONE, dict[str, Any]),

@@ -6,13 +6,15 @@ import socket
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import cast
 
 import uvicorn
 
 from substrate.access.options import Access
 from substrate.errors import Unavailable
 from substrate.http.app import Api
-from substrate.http.protocol import Protocol
+from substrate.http.protocol import Capacity, Protocol
 from substrate.local import LocalStore
 from substrate.webhooks.delivery import delivering
 
@@ -68,7 +70,7 @@ async def running(
     api = Api(store, token, access)
     config = uvicorn.Config(
         api.app,
-        http=Protocol,
+        http=cast(type[Protocol], partial(Protocol, Capacity(api.holdings.warnings))),
         ws="none",
         lifespan="off",
         interface="asgi3",
@@ -92,6 +94,7 @@ async def running(
             ticking.cancel()
             api.waits.stop()
             await _stop(server)
+            await api.close()
 
 
 async def _stop(server: uvicorn.Server) -> None:

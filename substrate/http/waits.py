@@ -1,9 +1,13 @@
-"""Requests that wait for events. Each ends at once when its client leaves or the server stops."""
+"""Requests that wait for events. Each ends at once when its client leaves or the server stops.
+
+A long read is dropped too when its client leaves, but a server that stops lets it finish.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 
@@ -22,7 +26,7 @@ class Waits:
         try:
             async with interruption:
                 self._open.add(interruption)
-                watcher = asyncio.create_task(self._watch(receive, interruption))
+                watcher = asyncio.create_task(_watch(receive, interruption))
                 try:
                     yield
                 finally:
@@ -37,10 +41,28 @@ class Waits:
         for interruption in self._open:
             _interrupt(interruption)
 
-    async def _watch(self, receive: Receive, interruption: asyncio.Timeout) -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-        _interrupt(interruption)
+
+@asynccontextmanager
+async def while_connected(receive: Receive) -> AsyncIterator[None]:
+    """Run the block, or cancel it and raise `ClientDisconnect`."""
+    interruption = asyncio.timeout(None)
+    try:
+        async with interruption:
+            watcher = asyncio.create_task(_watch(receive, interruption))
+            try:
+                yield
+            finally:
+                watcher.cancel()
+    except TimeoutError:
+        if interruption.expired():
+            raise ClientDisconnect from None
+        raise
+
+
+async def _watch(receive: Receive, interruption: asyncio.Timeout) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    _interrupt(interruption)
 
 
 def _interrupt(interruption: asyncio.Timeout) -> None:

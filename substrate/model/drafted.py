@@ -1,10 +1,8 @@
 """Writes that were checked and encoded ahead of the store, so that a server can have another process do it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from substrate.model.admission import Draft
-from substrate.model.where import Where
 from substrate.model.writes import Write
 
 
@@ -15,15 +13,3 @@ class Drafted(list[Write]):
         self.drafts = [draft._replace(write=draft.write.model_copy(update={"body": None})) for draft in drafts]
         self.array = array  # whether the request was an array, as its reply must then be
         super().__init__(draft.write for draft in self.drafts)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A `Where` holds functions, which cannot be pickled, so it is compiled again on arrival.
-        return _arrived, ([draft._replace(where=None) for draft in self.drafts], self.array)
-
-
-def _arrived(drafts: list[Draft], array: bool) -> Drafted:
-    def compiled(draft: Draft) -> Draft:
-        conditions = draft.write.expect and draft.write.expect.where
-        return draft._replace(where=Where.of(conditions)) if conditions else draft
-
-    return Drafted([compiled(draft) for draft in drafts], array=array)

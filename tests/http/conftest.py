@@ -1,10 +1,14 @@
 import asyncio
+import threading
 from contextlib import suppress
 
 import httpx
 import pytest
 
 from substrate import connect
+from substrate.storage.reads import listing
+from tests.access.cast import cast_for
+from tests.support.waiting import PATIENCE_SECONDS
 
 
 @pytest.fixture
@@ -67,3 +71,34 @@ async def proxy(server):
     for task in relay.tasks:
         task.cancel()
     await asyncio.gather(*relay.tasks, return_exceptions=True)
+
+
+@pytest.fixture
+async def cast(database):
+    async with cast_for(database) as made:
+        yield made
+
+
+class Gate:
+    """Stands in for a list's work. Each read that enters waits, and then goes on with a statement."""
+
+    def __init__(self, page):
+        self.page, self.opened = page, threading.Event()
+        self.entered, self.left, self.finished = [], [], []
+
+    def __call__(self, sql, *arguments):
+        self.entered.append(1)
+        try:
+            assert self.opened.wait(PATIENCE_SECONDS)
+            page = self.page(sql, *arguments)
+            self.finished.append(1)
+            return page
+        finally:
+            self.left.append(1)
+
+
+@pytest.fixture
+async def gate(cast, monkeypatch):
+    monkeypatch.setattr(listing, "page", held := Gate(listing.page))
+    yield held
+    held.opened.set()
