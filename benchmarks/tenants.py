@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import uvloop
 
-from benchmarks import load
+from benchmarks import indexes, load
 from benchmarks.load import PATIENCE_SECONDS, require
 from benchmarks.results import Result, Target
 from benchmarks.servers import Server, Servers
@@ -105,7 +105,8 @@ def measure(quick: bool) -> list[Result]:
 async def _measure(sizes: Sizes) -> list[Result]:
     with Servers() as servers:
         stores = await asyncio.gather(fill(servers, sizes.small), fill(servers, sizes.large))
-        return await tenant_rows(stores, sizes)
+        tenants = await tenant_rows(stores, sizes)
+        return tenants + await indexes.rows([(store.server, store.others) for store in stores], sizes.reads)
 
 
 async def tenant_rows(stores: Sequence[Filled], sizes: Sizes) -> list[Result]:

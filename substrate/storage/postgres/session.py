@@ -37,7 +37,14 @@ _UNLESS_IN_ENVIRONMENT = {
     "PGTARGETSESSIONATTRS": ("target_session_attrs", "primary"),
 }
 # Every statement is written for an index. A plan made while a table was small must not scan it once it is large.
-_SETTINGS = {"search_path": SCHEMA, "enable_seqscan": "off", "jit": "off", "statement_timeout": "0"}
+# A bitmap scan, which it likes until a table is analysed, reads and sorts a whole range for each page of it.
+_SETTINGS = {
+    "search_path": SCHEMA,
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "jit": "off",
+    "statement_timeout": "0",
+}
 
 
 def parameters_of(url: str) -> dict[str, Any]:

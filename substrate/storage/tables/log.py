@@ -148,5 +148,5 @@ def version_through(sql: Sql, entity: str, position: int) -> int:
 def by_id(sql: Sql, observation: str) -> Entry | None:
     # An observation that was written here has its position in its id. One from a peer is found by `foreign_id`.
     _, seq = names.split_observation_id(observation)
-    found = select(sql, "position = ? OR foreign_id = ?", seq, observation)
+    found = select(sql, "position = ?", seq) + select(sql, "foreign_id = ?", observation)
     return next((entry for entry in found if read_header(entry.header).id == observation), None)
