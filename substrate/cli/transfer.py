@@ -4,20 +4,22 @@ import asyncio
 import sys
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, cast
 
 import click
 
 from substrate.cli import kit, values
 from substrate.errors import Invalid, SubstrateError
 from substrate.model import names
+from substrate.model.records import Snapshot
 from substrate.store import Store
-from substrate.transfer import exporting, importing, staging
+from substrate.transfer import exporting, importing, sql_tables, staging
 from substrate.transfer.exporting import Exported
 from substrate.transfer.report import Findings, Progress, Report
 from substrate.transfer.rows import Options
 
-_FORMATS = click.Choice(["json", "jsonl", "csv"], case_sensitive=False)
+_READ = click.Choice(["json", "jsonl", "csv", "mcp-memory"], case_sensitive=False)
+_WRITTEN = click.Choice(["json", "jsonl", "csv", "sqlite"], case_sensitive=False)
 
 
 @click.command(
@@ -26,12 +28,13 @@ _FORMATS = click.Choice(["json", "jsonl", "csv"], case_sensitive=False)
         "substrate import tasks.jsonl",
         "substrate import customers.csv --type customer --id 'Customer No' --text zip",
         "gunzip -c tasks.json.gz | substrate import - --dry-run",
+        "substrate import memory.jsonl --format mcp-memory",
     ),
 )
 @click.argument("file")
 @click.option("--type", metavar="TYPE", help="The type of every row, if there is no entity column.")
 @click.option("--id", "id_column", metavar="COLUMN", help="With --type: the column of ids. Default: id.")
-@click.option("--format", type=_FORMATS, help="Default: by the file's name, or else its content.")
+@click.option("--format", type=_READ, help="Default: by the file's name, or else its content.")
 @click.option("--encoding", metavar="NAME", help="Default: Unicode, or else Windows-1252.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="CSV: the decimal sign, where numbers leave it open.")
 @click.option("--text", "text_columns", multiple=True, metavar="COLUMN", help="CSV: keep this column as text.")
@@ -48,6 +51,8 @@ def import_(file: str, type: str | None, as_json: bool, **given: Any) -> None:
     options, report = Options(type=None if type is None else names.type_name(type), **given), Report()
     if options.id_column and not options.type:
         raise click.UsageError("--id needs --type: an entity's name is type/id.")
+    if options.id_column and options.format == "mcp-memory":
+        raise click.UsageError("With --format mcp-memory, the names are the ids. Leave --id out.")
     try:
         with _progress() as progress, staging.stage(file, options, report, progress) as staged:
             asyncio.run(_load(staged, options, report, progress))
@@ -72,6 +77,7 @@ def import_(file: str, type: str | None, as_json: bool, **given: Any) -> None:
         "substrate export > everything.jsonl",
         "substrate export task --where status=open --output open.csv",
         "substrate export task --history --output tasks.json",
+        "substrate export --format sqlite --output tables.db",
     )
 )
 @click.argument("type", required=False)
@@ -79,7 +85,7 @@ def import_(file: str, type: str | None, as_json: bool, **given: Any) -> None:
 @click.option("--where", multiple=True, metavar="CONDITION", help="KEY=VALUE; also != < <= > >=, or a JSON object.")
 @click.option("--history", is_flag=True, help="Every observation, in the log's order, instead of snapshots.")
 @click.option("--output", "-o", metavar="FILE", default="-", help="Replaced once whole. Default: standard output.")
-@click.option("--format", type=_FORMATS, help="Default: by the file's name, or else jsonl.")
+@click.option("--format", type=_WRITTEN, help="Default: by the file's name, or else jsonl.")
 @kit.json_option
 @kit.with_store()
 async def export(
@@ -92,7 +98,7 @@ async def export(
     format: str | None,
     as_json: bool,
 ) -> None:
-    """Write entities out as JSON, JSON Lines or CSV."""
+    """Write entities out as JSON, JSON Lines, CSV or SQLite tables."""
     if type and named_type:
         raise click.UsageError("Give the type once.")
     if type and staging.format_of(type):
@@ -100,14 +106,19 @@ async def export(
     if history and where:
         raise click.UsageError("--where selects snapshots, so it does not go with --history.")
     if not format and output.lower().endswith((".xlsx", ".xls", ".tsv")):
-        raise click.UsageError("The formats are json, jsonl and csv. For a spreadsheet, name the file .csv.")
+        raise click.UsageError("The formats are json, jsonl, csv and sqlite. For a spreadsheet, name the file .csv.")
+    by_name = "sqlite" if output.lower().endswith((".db", ".sqlite", ".sqlite3")) else staging.format_of(output)
+    chosen = format or by_name or ("json" if as_json else "jsonl")
+    if chosen == "sqlite" and history:
+        raise click.UsageError("The tables of --format sqlite hold snapshots. For --history, use jsonl or csv.")
+    if chosen == "sqlite" and output == "-" and sys.stdout.isatty():
+        raise click.UsageError("A database cannot be shown in a terminal. Name a file with --output.")
     type, erased = type or named_type, set[str]()
     records: AsyncIterable[Exported] = (
         exporting.history(store, type, erased.add)
         if history
         else kit.paged(store.list, type, where=values.conditions(where) or None)
     )
-    chosen = format or staging.format_of(output) or ("json" if as_json else "jsonl")
     count = await _export(records, chosen, output)
     if erased:
         kit.note(f"Erased entities left out: {len(erased):,}.")
@@ -134,7 +145,11 @@ async def _export(records: AsyncIterable[Exported], format: str, output: str) ->
         _progress(wanted=output != "-" or not sys.stdout.isatty()) as progress,
         nullcontext(sys.stdout.buffer) if output == "-" else exporting.replacing(output) as out,
     ):
-        count = await exporting.write(counted(progress), format, out, kit.to_json)
+        if format == "sqlite":
+            snapshots = cast(AsyncIterator[Snapshot], counted(progress))
+            count = await sql_tables.write(snapshots, out, lambda note: kit.note(kit.plain(note)))
+        else:
+            count = await exporting.write(counted(progress), format, out, kit.to_json)
         out.flush()
     return count
 

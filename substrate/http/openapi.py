@@ -1,5 +1,6 @@
 """The OpenAPI 3.1 document, generated from the routes and their models, so that it cannot drift from them."""
 
+import json
 from collections.abc import Iterator, Sequence
 from http import HTTPStatus
 from importlib import metadata
@@ -33,6 +34,9 @@ def document(routes: Sequence[Route]) -> dict[str, Any]:
         [(shape, mode, TypeAdapter(shape)) for shape in shapes], ref_template="#/components/schemas/{model}"
     )
     schemas = {shape: schema for (shape, _), schema in found.items()}
+    _, requests = TypeAdapter.json_schemas([(each.body, mode, TypeAdapter(each.body)) for each in routes if each.body])
+    for name in requests["$defs"]:
+        _describe_defaults(definitions["$defs"][name])
     paths: dict[str, dict[str, Any]] = {}
     for route in routes:
         path = PATH_PARAMETER.sub(r"{\1}", route.path)
@@ -47,6 +51,13 @@ def document(routes: Sequence[Route]) -> dict[str, Any]:
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }
+
+
+def _describe_defaults(schema: dict[str, Any]) -> None:
+    """Give a request's defaults in words, since openapi-typescript makes a member with a `default` required."""
+    for member in schema.get("properties", {}).values():
+        if (default := member.pop("default", None)) is not None:
+            member["description"] = f"{member.get('description', '')} Default: `{json.dumps(default)}`.".lstrip()
 
 
 def _operation(route: Route, schemas: dict[Any, Any]) -> dict[str, Any]:

@@ -76,6 +76,7 @@ class Column:
     unclear: tuple[int, str] | None = None
     grouped: tuple[int, str] | None = None  # A cell such as 555 123 456, which may be a number or a code.
     stated: bool = False  # Whether --decimal or a cell with a fraction shows that the column holds numbers.
+    is_list: bool = False  # Whether its heading is repeated.
 
     def see(self, line: int, cell: str) -> None:
         if marked(cell) is not None:

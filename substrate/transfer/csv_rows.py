@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from substrate.errors import Invalid, SubstrateError, Unreadable
 from substrate.transfer import cells, rows
@@ -36,8 +36,10 @@ def read(file: TextIO, options: Options, report: Report) -> Iterator[Row]:
         for index, (column, cell) in enumerate(zip(columns, record, strict=False)):
             if cell and column and index != header.key:
                 column.see(line, cell)
-    for column in filter(None, columns):
+    for column in {column.name: column for column in columns if column}.values():
         column.check()
+        if column.is_list:
+            report.notes.add(header.line, f"The heading {column.name!r:.80} is repeated, so its cells become a list.")
         if column.first_text and column.resembles_numbers() and column.name not in _text_names(options):
             line, cell = column.first_text
             report.notes.add(line, f"Because of {cell!r:.40}, the whole column {column.name!r:.80} is read as text.")
@@ -55,17 +57,17 @@ def _row(line: int, record: list[str], header: _Header, columns: list[Column | N
             f"The row has {len(record)} cells and the header has {needed}. "
             f"Put quotes round a value that holds {header.separator!r}, add the missing cells, or remove the row."
         )
-    fields = {}
-    blank = []
+    fields: dict[str, Any] = {}
     for index, (column, cell) in enumerate(zip(columns, record, strict=False)):
-        if index == header.key:
+        if index == header.key or not cell:
             continue
-        if column and cell:
-            fields[column.name] = column.read(cell)
-        elif column:
-            blank.append(column.name)
-        elif cell:
+        if column is None:
             raise Invalid(f"{cell!r:.40} is in column {index + 1}, which has no heading. Name or remove the column.")
+        if column.is_list:
+            fields.setdefault(column.name, []).append(column.read(cell))
+        else:
+            fields[column.name] = column.read(cell)
+    blank = list(dict.fromkeys(column.name for column in columns if column and column.name not in fields))
     name = record[header.key]
     if _ROUNDED_ID.fullmatch(name):
         raise Invalid(f"The id {name} was rounded by a spreadsheet. Format the column as text, and enter it again.")
@@ -96,19 +98,26 @@ def _columns(header: _Header, options: Options) -> list[Column | None]:
     if cells.fold(header.cells[header.key]) in [cells.fold(cell) for cell in header.cells[header.key + 1 :]]:
         raise Invalid(f"Line {header.line}: Two columns are named {header.naming!r:.80}. Rename one.")
     names[header.key] = None
-    for name, count in Counter(names).items():
-        if name is not None and count > 1:
-            raise Invalid(f"Line {header.line}: Two columns are named {name!r:.80}. Rename one.")
+    headings: dict[str, str] = {}
+    for name, cell in zip(names, header.cells, strict=True):
+        if name is not None and headings.setdefault(name, cell) != cell:
+            raise Invalid(
+                f"Line {header.line}: Two columns, {headings[name]!r:.80} and {cell!r:.80}, would be the field "
+                f"{name!r:.80}. Rename one, or spell them alike to get a list."
+            )
     for name in options.text_columns:
         if name not in names and cells.fold(name) not in [*names, header.naming]:
             raise Invalid(f"Line {header.line}: --text names {name!r:.80}, which is not a column. Check its spelling.")
     stated = bool(options.decimal)
     usual = None if header.separator == ";" else "."
     texts = _text_names(options)
-    return [
-        None if name is None else Column(name, "" if name in texts else options.decimal or ".,", usual, stated=stated)
-        for name in names
-    ]
+    # The columns under a repeated heading are one `Column`, so that all their cells are read in one way.
+    columns = {
+        name: Column(name, "" if name in texts else options.decimal or ".,", usual, stated=stated, is_list=count > 1)
+        for name, count in Counter(names).items()
+        if name is not None
+    }
+    return [None if name is None else columns[name] for name in names]
 
 
 def _text_names(options: Options) -> set[str]:

@@ -16,7 +16,7 @@ from substrate.model import jsontext
 from substrate.model.limits import MAX_PAGE
 from substrate.model.records import Observation, Snapshot
 from substrate.store import Store
-from substrate.transfer import cells
+from substrate.transfer import cells, sql_tables
 
 _EVENTS_AT_ONCE = 100
 _MAX_COLUMNS = 16_384  # a spreadsheet's width
@@ -108,6 +108,10 @@ def replacing(path: str) -> AbstractContextManager[IO[bytes]]:
         raise Invalid(f"The folder of {path} does not exist. Create it, or choose another path.")
     if target.exists():
         with target.open("rb") as old:
-            if old.read(15) == b"SQLite format 3":
-                raise Invalid(f"{path} is a database, which an export would destroy. Choose another path.")
+            start = old.read(100)
+        if start.startswith(b"SQLite format 3") and not sql_tables.is_export(start):
+            raise Invalid(f"{path} is a database, which an export would destroy. Choose another path.")
+    for journal in (f"{target}-wal", f"{target}-journal"):
+        if os.path.exists(journal):  # SQLite would apply it to the new file.
+            raise Invalid(f"{path} is in use, since {journal} exists. Close what has it open, or choose another path.")
     return files.writing(target)

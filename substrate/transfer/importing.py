@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Iterable
 from typing import Any
 
-from substrate.errors import Conflict, EntityDeleted, Forbidden, Gone, Invalid, NotFound, TooLarge
+from substrate.errors import Conflict, EntityDeleted, Forbidden, Gone, Invalid, NotFound, SubstrateError, TooLarge
 from substrate.model import jsontext
+from substrate.model.records import Snapshot
 from substrate.store import Store
 from substrate.transfer.report import Progress, Report
 from substrate.transfer.rows import Options, Row
@@ -13,6 +14,8 @@ from substrate.transfer.staging import Staged
 
 _READS_AT_ONCE = 8
 _ABOUT_THE_ROW = (Conflict, Forbidden, Invalid, NotFound, TooLarge)  # anything else stops the import
+
+_Stored = Snapshot | SubstrateError | None  # None if the entity does not exist
 
 
 async def load(store: Store, staged: Staged, options: Options, report: Report, progress: Progress) -> None:
@@ -26,22 +29,24 @@ class _Importer:
     def __init__(self, store: Store, options: Options, report: Report, origin: str) -> None:
         self._store, self._options, self._report = store, options, report
         self._own_history = f"import:{origin}-"
+        self._reads_many = True
 
     async def needed(self, batch: list[Row]) -> list[Row]:
         """The rows that have something to write, each cut down to that."""
+        stored = await self._read([row.write["entity"] for row in batch if "idempotency_key" not in row.write])
         needed = []
-        for start in range(0, len(batch), _READS_AT_ONCE):
-            some = batch[start : start + _READS_AT_ONCE]
-            writes = await asyncio.gather(*map(self._difference, some), return_exceptions=True)
-            for row, write in zip(some, writes, strict=True):
-                if isinstance(write, _ABOUT_THE_ROW):
-                    self._report.refused.add(row.line, write)
-                elif isinstance(write, BaseException):
-                    raise write
-                elif write is None:
-                    self._report.unchanged += 1
-                else:
-                    needed.append(row._replace(write=write))
+        for row in batch:
+            if key := row.write.get("idempotency_key"):
+                write = None if key.startswith(self._own_history) else row.write
+            elif isinstance(found := stored[row.write["entity"]], SubstrateError):
+                self._report.refused.add(row.line, found)
+                continue
+            else:
+                write = self._difference(row, found)
+            if write is None:
+                self._report.unchanged += 1
+            else:
+                needed.append(row._replace(write=write))
         return needed
 
     async def write(self, rows: list[Row]) -> None:
@@ -62,15 +67,38 @@ class _Importer:
             self._report.written += not receipt.replayed
             self._shadowed(row, receipt.shadowed)
 
-    async def _difference(self, row: Row) -> dict[str, Any] | None:
-        if key := row.write.get("idempotency_key"):
-            return None if key.startswith(self._own_history) else row.write
-        entity = row.write["entity"]
+    async def _read(self, entities: list[str]) -> dict[str, _Stored]:
+        stored: dict[str, _Stored] = {}
+        while entities and self._reads_many:
+            try:
+                found = await self._store.get_many(entities)
+            except (Forbidden, NotFound):  # The caller may read nothing, or the server is of an earlier release.
+                self._reads_many = False
+                break
+            stored |= dict.fromkeys(found.missing) | {snapshot.entity: snapshot for snapshot in found.items}
+            entities = [entity for entity in entities if entity not in stored]
+            if not found.items:  # Otherwise the page may have been full.
+                break
+        for start in range(0, len(entities), _READS_AT_ONCE):
+            some = entities[start : start + _READS_AT_ONCE]
+            outcomes = await asyncio.gather(*map(self._read_one, some), return_exceptions=True)
+            for entity, outcome in zip(some, outcomes, strict=True):
+                if isinstance(outcome, BaseException) and not isinstance(outcome, _ABOUT_THE_ROW):
+                    raise outcome
+                stored[entity] = outcome
+        return stored
+
+    async def _read_one(self, entity: str) -> Snapshot | None:
         try:
-            snapshot = await self._store.get(entity)
+            return await self._store.get(entity)
         except Gone as error:
             raise EntityDeleted(f"{error} This row was not written.") from None
         except NotFound:
+            return None
+
+    def _difference(self, row: Row, snapshot: Snapshot | None) -> dict[str, Any] | None:
+        entity = row.write["entity"]
+        if snapshot is None:
             if row.pinned:
                 self._report.notes.add(row.line, f"{entity} had pins. Only an export with --history carries them.")
             return {**row.write, "kind": "import"}

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import TextIO
+from typing import Any, TextIO
 
 from substrate.errors import SubstrateError, Unreadable
 from substrate.model import jsontext
@@ -18,9 +18,18 @@ _EXTENT = json.JSONDecoder(parse_int=str, parse_float=str)  # finds where a row 
 
 
 def read(file: TextIO, options: Options, report: Report) -> Iterator[Row]:
+    for line, value in values(file, report):
+        try:
+            yield rows.from_object(line, value, options)
+        except SubstrateError as error:
+            report.refused.add(line, error)
+
+
+def values(file: TextIO, report: Report) -> Iterator[tuple[int, Any]]:
+    """Each row's line and value."""
     for line, text in _Values(file):
         try:
-            yield rows.from_object(line, jsontext.parse(text.encode()), options)
+            yield line, jsontext.parse(text.encode())
         except SubstrateError as error:
             report.refused.add(line, re.sub(r" at line \d+ column \d+", "", str(error)))
 

@@ -86,6 +86,8 @@ def from_object(line: int, given: Any, options: Options) -> Row:
         if keys:
             fields = {key: value for key, value in given.items() if key != keys[0]}
             return Row(line, {"entity": options.entity(column, given[keys[0]]), "fields": fields})
+    if given.get("type") in ("entity", "relation") and f"{given['type']}Type" in given:
+        raise Invalid("This is a row of the MCP memory server's file. Import it with --format mcp-memory.")
     for key, value in given.items():
         if isinstance(value, list) and value and isinstance(value[0], dict):
             raise Invalid(

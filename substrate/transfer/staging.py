@@ -8,7 +8,7 @@ from typing import TextIO
 
 from substrate.errors import Invalid, SubstrateError, Unavailable
 from substrate.model import jsontext
-from substrate.transfer import csv_rows, decoding, json_rows, rows
+from substrate.transfer import csv_rows, decoding, json_rows, memory_rows, rows
 from substrate.transfer.report import Progress, Report
 from substrate.transfer.rows import Options, Row
 
@@ -84,6 +84,8 @@ def _read(file: TextIO, format: str | None, options: Options, report: Report) ->
     is_csv = format == "csv" if format else not start.startswith(("[", "{", "//", "```json"))
     if not is_csv and (options.text_columns or options.decimal or options.unset_blank):
         raise Invalid("--text, --decimal and --unset-blank are for CSV, and this is JSON. Leave them out.")
+    if format == "mcp-memory":
+        return memory_rows.read(file, options, report)
     return (csv_rows.read if is_csv else json_rows.read)(file, options, report)
 
 

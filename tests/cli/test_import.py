@@ -7,6 +7,8 @@ import tracemalloc
 import pytest
 
 from substrate import connect
+from substrate.client.store import HttpStore
+from substrate.errors import NotFound
 from substrate.transfer import decoding, staging
 from substrate.transfer.report import Report
 from substrate.transfer.rows import Options
@@ -178,3 +180,99 @@ def test_a_terminal_shows_a_progress_bar(tmp_path):
         while b"100%" not in shown:
             shown += screen.read(4096)
     assert b"Writing" in shown
+
+
+async def test_the_cells_of_a_repeated_column_become_a_list(command, ask):
+    content = "id,Labels,n,Labels,n,Labels\n1,a,1,b,2,a\n2,,,007,3,\n3,,,,,\n4,12,,,,\n"
+    assert "'labels' is repeated" in (await command("import", "-", "--type", "c", stdin=content)).stderr
+    assert await stored(ask) == {
+        "c/1": {"labels": ["a", "b", "a"], "n": [1, 2]},
+        "c/2": {"labels": ["007"], "n": [3]},
+        "c/3": {},
+        "c/4": {"labels": ["12"]},
+    }
+    assert (await ask("import", "-", "--type", "c", stdin=content))["written"] == 0
+    await command("import", "-", "--type", "c", "--unset-blank", stdin="id,Labels,Labels\n1,,\n2,,x\n")
+    assert [(await stored(ask))[entity].get("labels") for entity in ("c/1", "c/2")] == [None, ["x"]]
+
+
+def memory(*rows):
+    """Three texts are a relation, and a name and a type are an entity."""
+    return "\n".join(
+        json.dumps(
+            {"type": "relation", "from": row[0], "relationType": row[1], "to": row[2]}
+            if len(row) == 3
+            else {"type": "entity", "name": row[0], "entityType": row[1], "observations": ["likes tea"]}
+        )
+        for row in rows
+    )
+
+
+MEMORY = ("import", "-", "--format", "mcp-memory")
+
+
+async def test_a_memory_file_becomes_entities_and_links_once(either_store, local, command, ask):
+    works = ("Kim", "works_at", "Acme")
+    content = memory(works, ("Kim", "person"), ("Acme", "Small Firm"), works, ("Lee", "knows well", "Kim"))
+    assert "--format mcp-memory" in (await command("import", "-", stdin=content, status=1)).stderr
+
+    assert "no entity 'Lee'" in (await command(*MEMORY, stdin=content)).stderr
+    assert (await local.get("person/Kim")).fields["observations"] == ["likes tea"]
+    assert [(link.source, link.relation, link.to) for link in (await local.links("person/Kim")).items] == [
+        ("person/Kim", "works_at", "small_firm/Acme"),
+        ("entity/Lee", "knows well", "person/Kim"),
+    ]
+    assert (await ask(*MEMORY, stdin="\n".join(reversed(content.splitlines()))))["unchanged"] == 3
+    assert (await local.info()).position == 3
+
+
+async def test_any_name_and_type_of_a_memory_file_is_kept(local, command, ask):
+    names = ["a*", "a**", "*", "..", "https://example.com/", "two\nlines", "x" * 300, "x" * 301, "東京", "kim", "Kim"]
+    types = ["人", "", "_principal", "3D model", "Café", "t" * 100, None, "a", "a", "a", "a"]
+    content = memory(*zip(names, types, strict=True), *((name, "knows", "a*") for name in names))
+    await command(*MEMORY, stdin=content)
+    found = await stored(ask)
+    assert {fields["name"]: fields["entityType"] for fields in found.values()} == dict(zip(names, types, strict=True))
+    [target] = {fields["knows"][0]["$ref"] for fields in found.values()}
+    assert found[target]["name"] == "a*"
+
+    await command(*MEMORY, "--type", "note", stdin=content)
+    assert len((await local.list("note")).items) == len(names)
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (memory(("Kim", "person"), ("Kim", "firm")), "Line 2: 'Kim' is also on line 1"),
+        (memory(("Kim", "person"), ("Kim", "name", "Kim")), "Line 2: 'Kim' has a field 'name'"),
+        (memory(("", "person")), "Line 1: The entity needs text as its 'name'"),
+        (memory(("Kim", "knows", 7)), "Line 1: The relation needs text as its 'to'"),
+        (memory(("\ud800", "person")), "Line 1:"),
+        (memory(("Kim", "\ud800")), "Line 1:"),
+        ('{"entity": "t/1"}\n[3]', "Line 2: Each row of a memory file"),
+    ],
+)
+async def test_a_bad_row_of_a_memory_file_is_named(command, database, content, said):
+    assert said in (await command(*MEMORY, stdin=content, status=1)).stderr
+    assert not os.path.exists(database)
+
+
+@pytest.mark.parametrize("server_reads_many", [True, False])
+async def test_an_import_over_http_reads_in_batches_if_the_server_can(server, ask, monkeypatch, server_reads_many):
+    asked = []
+    perform = HttpStore._perform
+
+    async def counting(store, operation, arguments):
+        asked.append(operation.name)
+        if operation.name == "get_many" and not server_reads_many:
+            raise NotFound("There is no such route.")
+        return await perform(store, operation, arguments)
+
+    monkeypatch.setattr(HttpStore, "_perform", counting)
+    monkeypatch.setattr(staging, "_BATCH_ROWS", 20)
+    content = "entity,n\n" + "".join(f"t/{n},{n}\n" for n in range(40))
+    for written in (40, 0):
+        asked.clear()
+        report = await ask("import", "-", "--store", server.url, "--token", server.token, stdin=content)
+        assert (report["written"], report["unchanged"]) == (written, 40 - written)
+        assert (asked.count("get_many"), asked.count("get")) == ((2, 0) if server_reads_many else (1, 40))
