@@ -74,6 +74,15 @@ def test_a_new_store_has_the_structure_of_a_released_one_in_the_same_format(data
 
 
 @pytest.mark.parametrize("format", FORMATS)
+def test_no_migration_has_changed_since_a_store_of_its_format_was_kept(database, tmp_path, monkeypatch, format):
+    kept = STORED.parent.with_name(f"format_{format}") / STORED.name
+    (tmp_path / "kept.db").write_bytes(gzip.decompress(kept.read_bytes()))
+    monkeypatch.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[:format])
+    SqliteDatabase(database).close()
+    assert structure(database) == structure(tmp_path / "kept.db"), f"See tests/release/make_format_{format}.py."
+
+
+@pytest.mark.parametrize("format", FORMATS)
 def test_the_logs_triggers_survive_every_migration(released, monkeypatch, format):
     monkeypatch.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[:format])
     SqliteDatabase(str(released)).close()
