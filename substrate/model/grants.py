@@ -15,8 +15,7 @@ MAX_PATTERNS = 1000
 Range = tuple[str, str]
 """The entities whose names are at least the first text, and less than the second. Names compare by code point."""
 
-ORDINARY: Range = ("a", "{")
-"""Every entity whose type does not start with `_`."""
+_ORDINARY: Range = ("a", "{")  # every entity whose type does not start with _
 
 
 def pattern(text: str) -> str:
@@ -74,6 +73,10 @@ class Grant:
     def ranges(self, type: str) -> list[Range]:
         """Exactly the names of this type that it covers, in order and without overlap."""
         return [beginning_with(f"{type}/")] if self.covers_all(type) else list(self._ranges.get(type, ()))
+
+    def all_ranges(self) -> list[Range]:
+        """Like `ranges`, for every type."""
+        return [_ORDINARY] if self.everything else sorted(names for type in self.types for names in self.ranges(type))
 
     @cached_property
     def _ranges(self) -> dict[str, list[Range]]:

@@ -68,10 +68,11 @@ async def lag_of(store, local, scope, after):
     )
 
 
-@pytest.mark.parametrize(("seed", "window"), [(1, 2), (2, 3), (3, 8)])
+@pytest.mark.parametrize(("seed", "window"), [(1, 2), (2, 3), (3, 16)])
 async def test_a_caller_gets_what_a_plain_filter_of_the_whole_log_leaves(local, monkeypatch, seed, window):
     monkeypatch.setattr(narrowing, "WINDOW_ROWS", window)
     monkeypatch.setattr(narrowing, "_FILTER_RANGES", 2)
+    monkeypatch.setattr(narrowing, "_BATCH_RANGES", 2)
     rng = random.Random(seed)
     grants = {f"p{n}": rng.sample(PATTERNS, rng.choice([1, 2, 4, 8])) for n in range(6)}
     grants |= {"all": ["*"], "talker": ["thread", "task/a/*"]}

@@ -99,11 +99,7 @@ async def test_a_small_tenants_reads_cost_no_more_beside_four_times_as_much_of_a
     await grow(range(600, 2400))
     large = await costs()
 
-    # A thousand ranges take as long to look through as this whole log, so that grant has a bound of its own below.
-    grown = {key: (small[key], large[key]) for key in small if key[0] != "many" and large[key] > 1.3 * small[key] + 20}
-    assert grown == {}
-    await grow(range(2400, 4000))
-    assert await cost(local, callers["many"], reads["lag"]) <= 1.3 * large["many", "lag"]
+    assert {key: (small[key], large[key]) for key in small if large[key] > 1.3 * small[key] + 20} == {}
 
 
 @pytest.mark.parametrize("entities", [3, 10_000])

@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any
 
 from substrate.model import paging, states
-from substrate.model.grants import ORDINARY, Range
+from substrate.model.grants import Range
 from substrate.model.header import Change, Header
 from substrate.model.limits import DEFAULT_PAGE
 from substrate.model.merge import OBSERVE, Assignment, Register, State, assign
@@ -56,7 +56,7 @@ def follow_references(sql: Sql, entity: str, before: State, after: State) -> Non
 def page(sql: Sql, entity: str, after: str | None, limit: int, sees: paging.Sees = None) -> Page[Link]:
     """Links from the entity, then links to it. A caller gets only those whose both ends it may read."""
     start: list[Any] = paging.from_cursor(after, int, str, str, int) if after else [0, "", "", 0]
-    ranges = _readable_names(sees)
+    ranges = sees.grant.all_ranges() if sees else [("", LAST_CHARACTER)]
     rows: Iterator[Row] = (
         (inward, *row)
         for inward in (0, 1)
@@ -76,13 +76,6 @@ def page(sql: Sql, entity: str, after: str | None, limit: int, sees: paging.Sees
         for source, relation, to, automatic in shown
     ]
     return Page[Link](items=items, next=paging.to_cursor(*found[limit - 1]) if len(found) > limit else None)
-
-
-def _readable_names(sees: paging.Sees) -> list[Range]:
-    if not sees:
-        return [("", LAST_CHARACTER)]
-    grant = sees.grant
-    return [ORDINARY] if grant.everything else sorted(names for type in grant.types for names in grant.ranges(type))
 
 
 def _scan(sql: Sql, entity: str, inward: int, place: Sequence[Any], ranges: list[Range], size: int) -> Iterator[Row]:

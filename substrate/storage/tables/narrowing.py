@@ -10,13 +10,13 @@ A page thus never costs much more than the walk, and reading a whole log in page
 """
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from substrate.model import jsontext
-from substrate.model.grants import ORDINARY, Range, Reach, only
+from substrate.model.grants import Range, Reach, only
 from substrate.model.limits import MAX_POSITION
 from substrate.model.paging import Sees
 from substrate.model.principals import THREAD
@@ -25,8 +25,9 @@ from substrate.storage.racing import Plan, race
 from substrate.storage.tables import log
 
 WINDOW_ROWS = 512
-_SEEKS_A_WINDOW = 8  # this many look-ups that find little cost about as much as one full window
-_FILTER_RANGES = 16
+_BATCH_RANGES = 32  # looking up this many ranges costs about as much as a full window
+_FILTER_RANGES = 16  # each costs a comparison for each row of the walk
+_BY_ENTITY = "entity, version"
 _COLUMNS = "position, observed_at, version, entity, type, target, target_type"
 
 
@@ -97,27 +98,35 @@ def first(sql: Sql, stretches: Iterable[Stretch], limit: int, sees: Sees) -> lis
 
 
 def count(sql: Sql, stretch: Stretch, reach: Reach) -> int:
-    def counting(plan: Callable[[Callable[[Clause], int]], Iterator[object]]) -> Plan[int]:
-        counts = []
+    """How many of the rows are readable. Rows that SQL alone can decide on are counted without being fetched."""
 
-        def add(window: Clause) -> int:
-            rows = sql.all(f"SELECT entity, target, count(*) {window.text} GROUP BY entity, target", *window.parameters)
-            counts.append(sum(row[2] for row in rows if _is_readable(stretch, reach, row[0], row[1])))
-            return counts[-1]
+    def readable_in(window: Clause, doubtful: str) -> int:
+        statement = f"SELECT CASE WHEN {doubtful} THEN entity END, target, count(*) {window.text} GROUP BY 1, 2"
+        return sum(
+            rows
+            for entity, target, rows in sql.all(statement, *window.parameters)
+            if (entity is None or reach(entity)) and _shows_target(stretch, reach, target)
+        )
 
-        for _ in plan(add):
-            yield
-        return sum(counts)
-
-    def walk(add: Callable[[Clause], int]) -> Iterator[None]:
+    def walk() -> Plan[int]:
+        is_exact = len(_ranges(stretch, reach)) <= _FILTER_RANGES
+        total = 0
         for window, end in _walk(sql, stretch, reach, WINDOW_ROWS):
-            add(window)
+            total += readable_in(window, f"type = '{THREAD}'" if is_exact else ANY.text)
             if end:
                 yield
+        return total
 
-    if not _is_narrowed(stretch, reach):
-        return race(counting(walk))
-    return race(counting(walk), counting(lambda add: _gather(sql, stretch, reach, add, lambda position: False)))
+    def gather() -> Plan[int]:
+        total = 0
+        for window in _gather(sql, stretch, reach, lambda position: False):
+            if window:
+                total += readable_in(window, f"type = '{THREAD}'")
+            else:
+                yield
+        return total
+
+    return race(walk(), gather()) if _is_narrowed(stretch, reach) else race(walk())
 
 
 def sizes(sql: Sql, positions: list[int], *, bodies: bool = False) -> list[tuple[int, int]]:
@@ -157,13 +166,13 @@ def _first_gathered(sql: Sql, stretch: Stretch, limit: int, reach: Reach) -> Pla
     def is_too_late(place: Row) -> bool:
         return len(best) == limit and place > best[-1]
 
-    def add(window: Clause) -> int:
-        rows = sql.all(f"SELECT {stretch.place}, entity, target {window.text}", *window.parameters)
-        found = [row[:-2] for row in rows if not is_too_late(row[:-2]) and _is_readable(stretch, reach, *row[-2:])]
-        best[:] = sorted(best + found)[:limit]
-        return len(rows)
-
-    yield from _gather(sql, stretch, reach, add, lambda position: is_too_late((position,)))
+    for window in _gather(sql, stretch, reach, lambda position: is_too_late((position,))):
+        if window:
+            rows = sql.all(f"SELECT {stretch.place}, entity, target {window.text}", *window.parameters)
+            found = [row[:-2] for row in rows if not is_too_late(row[:-2]) and _is_readable(stretch, reach, *row[-2:])]
+            best[:] = sorted(best + found)[:limit]
+        else:
+            yield
     return best
 
 
@@ -185,56 +194,80 @@ def _walk(sql: Sql, stretch: Stretch, sees: Sees, size: int) -> Iterator[tuple[C
             left = stretch.past(sql, last[: len(stretch.key)])
 
 
-def _gather(
-    sql: Sql, stretch: Stretch, reach: Reach, add: Callable[[Clause], int], is_too_late: Callable[[int], bool]
-) -> Plan[None]:
-    """Hand each window of the caller's entities to `add`, which says how many rows it got."""
+def _gather(sql: Sql, stretch: Stretch, reach: Reach, is_too_late: Callable[[int], bool]) -> Iterator[Clause | None]:
+    """Windows that together hold the caller's rows, with a None after each piece of work as large as a full one."""
     sign = "<" if stretch.descending else ">"
     ahead = Clause(f"({', '.join(stretch.key)}) {sign} ({marks(len(stretch.key))})", stretch.after)
-    wanted, order, spent = stretch.within & stretch.wanted & ahead, "entity, version", 0.0
-    for names in _own_names(sql, stretch, reach):
-        if names is None:
-            yield
-            continue
-        entity, version = names[0], 0
-        while True:
-            rows = Clause("(entity, version) > (?, ?) AND entity < ?", (entity, version, names[1]))
-            spent += max(add(_window(rows, order, WINDOW_ROWS, wanted)) / WINDOW_ROWS, 1 / _SEEKS_A_WINDOW)
-            if not (last := _last_row(sql, "entity, version, position", rows, order, WINDOW_ROWS)):
-                break
-            is_long = last[0] == entity
-            entity, version, position = last
-            if stretch.key == ("position",):  # Versions rise with positions, so most of a history can be skipped.
-                if is_too_late(position):
-                    version = MAX_POSITION
-                elif is_long and position < stretch.after[0]:
-                    version = max(version, log.version_through(sql, entity, stretch.after[0]))
-            spent = 0
-            yield
-        if spent >= 1:
-            spent = 0
-            yield
+    wanted = stretch.within & stretch.wanted & ahead
+    after = stretch.after[0] if stretch.key == ("position",) else None
+    for batch in _own_names(sql, stretch, reach):
+        if batch is None:
+            yield None
+        elif len(batch) > 1 and (together := _in_one_window(sql, batch, wanted)):
+            yield together
+        else:
+            for names in batch:
+                yield from _histories(sql, names, wanted, after, is_too_late)
 
 
-def _own_names(sql: Sql, stretch: Stretch, reach: Reach) -> Iterator[Range | None]:
-    """Where the caller's entities are. None comes after each window of threads that had to be looked through."""
+def _in_one_window(sql: Sql, ranges: Sequence[Range], wanted: Clause) -> Clause | None:
+    """All the rows of these entities, if they fit. This saves a long grant two statements for each of its patterns."""
+    one = f"SELECT {_COLUMNS} FROM log WHERE entity >= ? AND entity < ? ORDER BY {_BY_ENTITY} LIMIT {WINDOW_ROWS}"
+    rows = f"FROM ({' UNION ALL '.join([f'SELECT * FROM ({one}) AS each'] * len(ranges))} LIMIT {WINDOW_ROWS}) AS part"
+    bounds = tuple(chain.from_iterable(ranges))
+    if sql.all(f"SELECT count(*) {rows}", *bounds)[0][0] == WINDOW_ROWS:
+        return None
+    return Clause(f"{rows} WHERE {wanted.text}", bounds + wanted.parameters)
+
+
+def _histories(
+    sql: Sql, names: Range, wanted: Clause, after: int | None, is_too_late: Callable[[int], bool]
+) -> Iterator[Clause | None]:
+    """The windows of one range. If the rows are wanted by position, from `after` on, most of a history is skipped."""
+    entity, version = names[0], 0
+    while True:
+        rows = Clause(f"({_BY_ENTITY}) > (?, ?) AND entity < ?", (entity, version, names[1]))
+        yield _window(rows, _BY_ENTITY, WINDOW_ROWS, wanted)
+        if not (last := _last_row(sql, "entity, version, position", rows, _BY_ENTITY, WINDOW_ROWS)):
+            return
+        is_long = last[0] == entity
+        entity, version, position = last
+        if after is not None and is_too_late(position):  # Versions rise with positions.
+            version = MAX_POSITION
+        elif after is not None and is_long and position < after:
+            version = log.version_through(sql, entity, after)
+        yield None
+
+
+def _own_names(sql: Sql, stretch: Stretch, reach: Reach) -> Iterator[Sequence[Range] | None]:
+    """Where the caller's entities are, in batches, with a None between each two pieces of work."""
     grant = reach.grant
-    for type in [stretch.type] if stretch.type else ordinary_types(sql) if grant.everything else grant.types:
-        if type not in stretch.not_types:
-            for names in grant.ranges(type):
-                if type == THREAD and reach.participant:
-                    yield from _own_threads(sql, names, reach)
-                else:
-                    yield names
+    types = {stretch.type} if stretch.type else set(ordinary_types(sql) if grant.everything else grant.types)
+    types -= set(stretch.not_types)
+    searched = types & {THREAD} if reach.participant else set()
+    yield from _batches([names for type in sorted(types - searched) for names in grant.ranges(type)])
+    for batch in _batches(grant.ranges(THREAD) if searched else []):
+        if batch is None:
+            yield None
+        for names in batch or ():
+            yield from _own_threads(sql, names, reach)
 
 
-def _own_threads(sql: Sql, names: Range, reach: Reach) -> Iterator[Range | None]:
+def _batches(ranges: Sequence[Range]) -> Iterator[Sequence[Range] | None]:
+    for number, batch in enumerate(chunks(ranges, _BATCH_RANGES)):
+        if number:
+            yield None
+        yield batch
+
+
+def _own_threads(sql: Sql, names: Range, reach: Reach) -> Iterator[Sequence[Range] | None]:
     """Look through the threads' snapshots, so that the messages of other people's threads cost nothing."""
     (low, high), joined = names, _names_participant(sql, reach)
     rows = "FROM snapshots WHERE entity >= ? AND entity < ? ORDER BY entity"
     while True:
         statement = f"SELECT entity FROM (SELECT entity, fields {rows} LIMIT {WINDOW_ROWS}) AS part WHERE {joined.text}"
-        yield from (only(entity) for (entity,) in sql.all(statement, low, high, *joined.parameters) if reach(entity))
+        found = sql.all(statement, low, high, *joined.parameters)
+        yield from _batches([only(entity) for (entity,) in found if reach(entity)])
         if not (following := sql.one(f"SELECT entity {rows} LIMIT 1 OFFSET {WINDOW_ROWS}", low, high)):
             return
         low = following[0]
@@ -261,18 +294,24 @@ def _is_narrowed(stretch: Stretch, reach: Reach) -> bool:
 
 
 def _is_readable(stretch: Stretch, reach: Reach, entity: str, target: str | None) -> bool:
-    return reach(entity) and (target is None or not stretch.both_ends or reach(target))
+    return reach(entity) and _shows_target(stretch, reach, target)
+
+
+def _shows_target(stretch: Stretch, reach: Reach, target: str | None) -> bool:
+    return target is None or not stretch.both_ends or reach(target)
+
+
+def _ranges(stretch: Stretch, reach: Reach) -> list[Range]:
+    return reach.grant.ranges(stretch.type) if stretch.type else reach.grant.all_ranges()
 
 
 def _roughly_readable(sql: Sql, stretch: Stretch, reach: Reach) -> Clause:
-    """True of every readable row. Each range costs a comparison for each row, so a long grant's ranges are joined."""
-    grant = reach.grant
-    types = [stretch.type] if stretch.type else grant.types
-    ranges = [ORDINARY] if grant.everything else sorted(names for type in types for names in grant.ranges(type))
-    groups = chunks(ranges, len(ranges) // _FILTER_RANGES + 1)
+    """True of every readable row. It is exact but for threads, and for a long grant, whose ranges are joined."""
+    ranges = _ranges(stretch, reach)
+    groups = chunks(ranges, max(len(ranges) - 1, 0) // _FILTER_RANGES + 1)
     within = " OR ".join(["(entity >= ? AND entity < ?)"] * len(groups)) or "1 = 0"
     readable = Clause(f"({within})", tuple(bound for group in groups for bound in (group[0][0], group[-1][1])))
-    if reach.participant and stretch.type in (None, THREAD) and grant.touches(THREAD):
+    if reach.participant and stretch.type in (None, THREAD) and reach.grant.touches(THREAD):
         joined = _names_participant(sql, reach)
         lookup = f"SELECT {joined.text} FROM snapshots WHERE snapshots.entity = part.entity"
         readable &= Clause(f"(type != '{THREAD}' OR ({lookup}))", joined.parameters)
