@@ -59,6 +59,12 @@ async def test_a_principals_body_is_compressed_and_never_by_the_thread_that_writ
     assert "substrate-write" not in [thread.name for thread in threads]
 
 
+async def test_a_body_that_a_server_parses_in_another_process_is_compressed_too(server, database):
+    async with connect(server.url, token=server.token) as store:
+        await store.observe("doc/1", body=[LONG] * 300)
+    assert [len(frame) < len(PLAIN) for frame in frames(database)] == [True]
+
+
 def test_a_body_that_hardly_shrinks_is_left_as_it_is():
     noise = random.Random(0).randbytes(5000)
     assert compression.prepare(noise) is noise
