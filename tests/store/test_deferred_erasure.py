@@ -5,6 +5,7 @@ import signal
 import sqlite3
 import struct
 import sys
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from substrate.storage.tables import erasure
 from tests.support.backups import back_up
 from tests.support.postgres import sql
 from tests.support.serving import serving
-from tests.support.waiting import take
+from tests.support.waiting import PATIENCE_SECONDS, take, until
 
 SECRET = "zebrafinch"
 VECTOR = [0.123456, -0.654321, 0.5]
@@ -205,6 +206,30 @@ async def test_a_kill_during_a_scrub_loses_nothing_and_leaves_it_pending(store, 
     assert (await store.verify(head)).ok
     assert (await store.scrub()).entities == 1
     assert not disk.holds()
+
+
+@pytest.mark.sqlite_only
+async def test_health_and_reads_are_answered_while_the_file_is_written_anew(server):
+    store, copying, go_on = server.store, threading.Event(), threading.Event()
+    await store.write_all([{"entity": "n/1"}, {"entity": "n/2"}, {"entity": "n/1", "op": "erase", "scrub": False}])
+
+    def stop_in_the_copy(statement):
+        if statement == "VACUUM":
+            store.engine.database._writer.set_progress_handler(
+                lambda: copying.set() or not go_on.wait(PATIENCE_SECONDS), 200
+            )
+
+    store.engine.database._writer.set_trace_callback(stop_in_the_copy)
+    scrubbing = asyncio.create_task(store.scrub())
+    await until(copying.is_set)
+    write = asyncio.create_task(store.observe("n/2"))
+    async with httpx.AsyncClient() as client:
+        assert (await client.get(f"{server.url}/healthz")).status_code == 200
+    assert ((await store.info()).position, (await store.list("n")).items[0].entity) == (3, "n/2")
+    assert not scrubbing.done()
+
+    go_on.set()
+    assert ((await scrubbing).entities, (await write).position) == (1, 4)
 
 
 async def test_the_command_scrubs_and_says_how_many(local, database, disk):

@@ -52,6 +52,7 @@ _ALWAYS_SYNC = """
 """
 _BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _BEGIN_IMPATIENT_READ = f"{_BEGIN_READ}; SET LOCAL lock_timeout = '2ms'"
+_BEGIN_WAIT = "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY"
 _TRY_AGAIN = "Check that PostgreSQL is running and has disk space, then try again."
 
 
@@ -123,7 +124,7 @@ class PostgresDatabase:
                 raise TableLocked from None
 
     def wait_for_tables(self) -> None:
-        with self._failing_as("cannot be read", _TRY_AGAIN), self._reading("BEGIN READ ONLY") as session:
+        with self._failing_as("cannot be read", _TRY_AGAIN), self._reading(_BEGIN_WAIT) as session:
             scrub.wait_for_tables(session)
 
     @contextmanager
