@@ -1,12 +1,8 @@
 """Reads that meet a table which a scrub has locked. They wait on the event loop, so the reading threads stay free."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
-from substrate.storage.database import Database, TableLocked
-
-T = TypeVar("T")
+from substrate.storage.database import Database
 
 
 class LockedTables:
@@ -14,16 +10,10 @@ class LockedTables:
         self._database = database
         self._opened: asyncio.Task[None] | None = None  # One thread waits in the database for all of them.
 
-    async def outlast(self, read: Callable[[], Awaitable[T]]) -> T:
-        """Run `read`, and run it again each time that it had to give way."""
-        while True:
-            try:
-                return await read()
-            except TableLocked:
-                pass
-            if self._opened is None or self._opened.done():
-                self._opened = asyncio.create_task(asyncio.to_thread(self._database.wait_for_tables))
-            await asyncio.shield(self._opened)
+    async def wait(self) -> None:
+        if self._opened is None or self._opened.done():
+            self._opened = asyncio.create_task(asyncio.to_thread(self._database.wait_for_tables))
+        await asyncio.shield(self._opened)
 
     async def close(self) -> None:
         """Wait until the database is no longer in use here."""
