@@ -16,12 +16,12 @@ from substrate.storage.sqlite import filelock
 from tests.support.waiting import take, until
 
 WRITER = """
-import sys
+import os, sys
 from substrate import ExpectationFailed, connect_sync
 
 with connect_sync(sys.argv[1], writer=sys.argv[2]) as store:
     for number in range(100):
-        store.observe(f"log/{sys.argv[2]}", body="x" * 200_000)
+        store.observe(f"log/{sys.argv[2]}", body=os.urandom(150_000).hex())  # random, so that it stays large on disk
         try:
             store.observe(f"claim/{number}", expect={"version": 0})
             print(number)
@@ -53,7 +53,7 @@ async def test_a_full_disk_is_a_503_and_writes_work_again_afterwards(database, p
     async with httpx.AsyncClient(base_url=server.url, headers=server.headers) as client, connect(database) as store:
         await store.observe("t/1", fields={"n": 1})
         resource.prlimit(server.process.popen.pid, resource.RLIMIT_FSIZE, (2**20, unlimited[1]))
-        write = {"entity": "t/1", "fields": {"n": 2}, "body": "x" * 2**21}
+        write = {"entity": "t/1", "fields": {"n": 2}, "body": os.urandom(2**21).hex()}
 
         assert (await client.post("/v1/observations", json=write)).status_code == 503
         assert ((await store.events()).next, (await store.get("t/1")).fields) == (1, {"n": 1})
