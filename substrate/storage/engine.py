@@ -47,6 +47,7 @@ class Engine:
         If `work` turns out to read much, it is run again from its start on a thread.
         """
         await asyncio.sleep(0)  # a caller that loops must still let others run
+        self._readers.traffic.look_ups += 1
         self._check_open()
         try:
             return self._readers.here(work, at_once=True)
@@ -93,7 +94,11 @@ class Engine:
     async def _submit(self, work: Work) -> Any:
         async with self._room:
             self._check_open()
-            return await self.writer.submit(work)
+            self._readers.traffic.writes += 1
+            try:
+                return await self.writer.submit(work)
+            finally:
+                self._readers.traffic.writes -= 1
 
 
 def _current_origin(database: Database) -> origins.Origin:

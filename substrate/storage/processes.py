@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 _PROCESSES = 2
 _IDLE_SECONDS = 60
+_NICENESS = 5  # so that the server comes first where processors are few
 _BROKEN = (OSError, EOFError, pickle.UnpicklingError)
 
 
@@ -90,6 +91,7 @@ class _Process:
 
 def serve() -> None:
     """The child's whole life."""
+    os.nice(_NICENESS)
     with suppress(*_BROKEN):  # The parent has gone.
         while select.select([sys.stdin], [], [], _IDLE_SECONDS)[0]:
             pickle.dump(_outcome(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
