@@ -137,7 +137,8 @@ class LocalStore(Store):
         return read(lambda sql: work(sql, self._look(sql) if self._look else None), caller=self._owner)
 
     def _write(self, work: Callable[[Sql, Sees], T]) -> Awaitable[T]:
-        return self.engine.write(lambda sql: work(sql, self._look(sql) if self._look else None))
+        look = self._look
+        return self.engine.write(lambda sql: work(sql, look(sql) if look else None), caller=self._writer.id)
 
     async def _open(self) -> None:
         if self._opened:

@@ -1,7 +1,7 @@
 """Where the event loop meets the database: reads on a small pool of threads, and writes by group commit."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from substrate.errors import NotOpen
@@ -10,8 +10,9 @@ from substrate.model.records import Receipt
 from substrate.storage.commit.append import Append
 from substrate.storage.commit.groups import Groups, Work
 from substrate.storage.commit.writer import Writer
-from substrate.storage.database import Database, Sql, WouldWait
+from substrate.storage.database import Database, Sql, TableLocked, WouldWait
 from substrate.storage.gathering import Gathering
+from substrate.storage.locked_tables import LockedTables
 from substrate.storage.processes import Processes
 from substrate.storage.readers import Readers
 from substrate.storage.tables import origins
@@ -32,14 +33,14 @@ class Engine:
         self.groups = Groups(database, self.origin, limits)
         self.writer = Writer(self.groups, loop)
         self._closed = False
+        self._locked_tables = LockedTables(database)
         self._room = asyncio.Semaphore(_QUEUED_REQUESTS)
         self._readers = Readers(database)
         self.processes: Processes | None = None  # a server sets this
 
     async def read(self, work: Callable[[Sql], T], *, caller: str | None = None) -> T:
         """Run `work` on one consistent view. It waits behind that caller's reads, and None is the store's own work."""
-        self._check_open()
-        return await self._readers.read(work, caller, by_key=False)
+        return await self._on_thread(lambda: self._readers.read(work, caller, by_key=False))
 
     async def peek(self, work: Callable[[Sql], T], *, caller: str | None = None) -> T:
         """Like `read`, for a few look-ups by key. On SQLite it runs on the loop, to save changing threads.
@@ -53,12 +54,11 @@ class Engine:
             return self._readers.here(work, at_once=True)
         except WouldWait:
             pass
-        return await self._readers.read(work, caller, by_key=True)
+        return await self._on_thread(lambda: self._readers.read(work, caller, by_key=True))
 
     async def probe(self, work: Callable[[Sql], T]) -> T:
         """Like `read`, on a thread that is kept for checks of health."""
-        self._check_open()
-        return await self._readers.probe(work)
+        return await self._on_thread(lambda: self._readers.probe(work))
 
     async def compute(self, work: Callable[..., T], *arguments: Any, size: int, caller: str) -> T:
         """Run a pure function of `size` bytes of input away from the loop: on a server, a large one in a process."""
@@ -66,9 +66,9 @@ class Engine:
             return await self.processes.run(caller, work, *arguments)
         return await asyncio.to_thread(work, *arguments)
 
-    async def write(self, work: Callable[[Sql], T]) -> T:
-        """Run `work`, which changes something other than the log, in the next commit."""
-        result: T = await self._submit(work)
+    async def write(self, work: Callable[[Sql], T], *, caller: str | None = None) -> T:
+        """Run `work`, which changes something other than the log, after the caller's earlier writes."""
+        result: T = await self._submit(work, caller)
         return result
 
     async def append(self, request: Append) -> list[Receipt]:
@@ -80,6 +80,7 @@ class Engine:
         if not self._closed:
             self._closed = True
             self.writer.stop()
+            await self._locked_tables.close()
             await asyncio.to_thread(self._finish)
 
     def _finish(self) -> None:
@@ -91,12 +92,22 @@ class Engine:
         if self._closed:
             raise NotOpen
 
-    async def _submit(self, work: Work) -> Any:
+    async def _on_thread(self, read: Callable[[], Awaitable[T]]) -> T:
+        """A read that meets a table which a scrub has locked gives its thread back, and starts again later."""
+        while True:
+            self._check_open()
+            try:
+                return await read()
+            except TableLocked:
+                pass
+            await self._locked_tables.wait()
+
+    async def _submit(self, work: Work, caller: str | None = None) -> Any:
         async with self._room:
             self._check_open()
             self._readers.traffic.writes += 1
             try:
-                return await self.writer.submit(work)
+                return await self.writer.submit(work, caller)
             finally:
                 self._readers.traffic.writes -= 1
 

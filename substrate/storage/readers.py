@@ -95,7 +95,7 @@ class Readers:
     def here(self, work: Callable[[Sql], T], *, at_once: bool = False) -> T:
         """Read on the calling thread."""
         try:
-            with self._database.read(at_once=at_once) as sql:
+            with self._database.read(at_once=at_once, patient=False) as sql:
                 return work(sql)
         except ValueError as error:
             raise undecodable(error) from error
