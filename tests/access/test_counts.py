@@ -84,4 +84,5 @@ async def test_work_does_not_grow_with_another_tenants_data_nor_a_first_page_wit
     before = await costs()
     await add("large", range(2400, 7200))
 
+    assert all(before)
     assert all(now <= 1.2 * then + 2 for now, then in zip(await costs(), before, strict=True))

@@ -33,3 +33,15 @@ async def test_an_index_is_created_listed_and_dropped(either_store, command, ask
     await command("indexes", "drop", "task", "meta.area")
     assert "task" not in [index["type"] for index in await ask("indexes")]
     assert "no index" in (await command("indexes", "drop", "task", "meta.area", status=1)).stderr
+
+
+async def test_a_restored_store_has_its_indexes_and_keeps_them_right(database, command, ask):
+    await command("observe", "task/1", "n=2")
+    await command("indexes", "create", "task", "n")
+    await command("backup", "saved.backup")
+    restored = "--store", "restored.db"
+    await command("restore", "saved.backup", *restored)
+    await command("observe", "task/2", "n=1", *restored)
+
+    assert {"type": "task", "field": "n", "ready": True} in await ask("indexes", *restored)
+    assert (await ask("verify", *restored))["ok"]
