@@ -21,18 +21,24 @@ _DROP = """
     WITH dropped AS (DELETE FROM search_documents WHERE entity IN ({entities}) RETURNING id)
     DELETE FROM search_words WHERE document = ANY (ARRAY(SELECT id FROM dropped))
 """
-_USES = "SELECT count(*) FROM (SELECT FROM search_words WHERE word BETWEEN ? AND ? LIMIT ?) AS some_uses"
+# The words have no statistics, so the planner takes every word for a rare one. These leave it no slow plan to choose:
+# a count reads the index in order, each hit looks its document up by key, and the totals are worked out once.
+_USES = "SELECT count(*) FROM (SELECT FROM search_words WHERE word BETWEEN ? AND ? ORDER BY word LIMIT ?) AS some_uses"
 _HITS = "SELECT {term} AS term, document, sum(uses)::float8 AS uses FROM search_words WHERE word BETWEEN ? AND ? "
 _MATCHING = """
     SELECT entity
-    FROM (SELECT *, count(*) OVER (PARTITION BY term)::float8 AS holders FROM ({hits}) AS each_term) AS hits
-    JOIN search_documents ON id = document {totals}
+    FROM (SELECT *, count(*) OVER (PARTITION BY term)::float8 AS holders FROM ({hits}) AS each_term) AS hits,
+        LATERAL (SELECT entity, type, length FROM search_documents WHERE id = document OFFSET 0) AS its_document
     WHERE type = coalesce(?, type) GROUP BY entity HAVING count(*) = ? ORDER BY {score} entity LIMIT ? OFFSET ?
 """
-_TOTALS = "CROSS JOIN (SELECT count(*)::float8 AS documents, avg(length)::float8 AS usual FROM search_documents) AS t"
 _SCORE = """
-    sum(greatest(ln((documents - holders + 0.5) / (holders + 0.5)), 1e-6)
-        * (uses * 2.2 / (uses + 1.2 * (0.25 + 0.75 * length::float8 / usual))) ORDER BY term) DESC,
+    sum(
+        greatest(ln(((SELECT count(*)::float8 FROM search_documents) - holders + 0.5) / (holders + 0.5)), 1e-6) * (
+            uses * 2.2
+            / (uses + 1.2 * (0.25 + 0.75 * length::float8 / (SELECT avg(length)::float8 FROM search_documents)))
+        )
+        ORDER BY term
+    ) DESC,
 """
 
 
@@ -54,10 +60,11 @@ class PostgresTexts:
         self._sql.run("DELETE FROM search_words")
 
     def uses(self, word: str, most: int) -> int:
+        self._sql.run("SET LOCAL enable_bitmapscan = off")  # A bitmap is built whole, whatever the limit.
         return int(self._sql.all(_USES, word, word + LAST_CHARACTER * is_prefix(word), most)[0][0])
 
     def matching(self, words: Sequence[str], type: str | None, *, ranked: bool, skip: int, limit: int) -> list[str]:
         hits = " UNION ALL ".join(f"{_HITS.format(term=term)} GROUP BY document" for term in range(len(words)))
-        statement = _MATCHING.format(hits=hits, totals=_TOTALS if ranked else "", score=_SCORE if ranked else "")
+        statement = _MATCHING.format(hits=hits, score=_SCORE if ranked else "")
         ranges = [end for word in words for end in (word, word + LAST_CHARACTER * is_prefix(word))]
         return [entity for (entity,) in self._sql.all(statement, *ranges, type, len(words), limit, skip)]

@@ -29,7 +29,7 @@ _STEPS_BEFORE_GIVING_UP = 40  # A scan that ends within these is better than an 
 _STEP_SNAPSHOTS = 128
 _STEP_BYTES = 64 * 2**10
 _STEP_POSITIONS = 2000
-_STEP_USES = 4000
+_STEP_USES = 1000
 
 _ORDINARY_NAMES = ("a", "{")  # Every type but the store's own begins with a small letter.
 _SNAPSHOTS = f"""
