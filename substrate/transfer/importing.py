@@ -4,7 +4,17 @@ import asyncio
 from collections.abc import Iterable
 from typing import Any
 
-from substrate.errors import Conflict, EntityDeleted, Forbidden, Gone, Invalid, NotFound, SubstrateError, TooLarge
+from substrate.errors import (
+    Conflict,
+    EntityDeleted,
+    Forbidden,
+    Gone,
+    Invalid,
+    NotFound,
+    SubstrateError,
+    TooLarge,
+    Unavailable,
+)
 from substrate.model import jsontext
 from substrate.model.records import Snapshot
 from substrate.store import Store
@@ -72,7 +82,9 @@ class _Importer:
         while entities and self._reads_many:
             try:
                 found = await self._store.get_many(entities)
-            except (Forbidden, NotFound):  # The caller may read nothing, or the server is of an earlier release.
+            except Unavailable:
+                raise
+            except SubstrateError:  # An earlier release lacks the route. Any other refusal recurs below, for each row.
                 self._reads_many = False
                 break
             stored |= dict.fromkeys(found.missing) | {snapshot.entity: snapshot for snapshot in found.items}

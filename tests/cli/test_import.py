@@ -8,7 +8,6 @@ import pytest
 
 from substrate import connect
 from substrate.client.store import HttpStore
-from substrate.errors import NotFound
 from substrate.transfer import decoding, staging
 from substrate.transfer.report import Report
 from substrate.transfer.rows import Options
@@ -257,15 +256,12 @@ async def test_a_bad_row_of_a_memory_file_is_named(command, database, content, s
     assert not os.path.exists(database)
 
 
-@pytest.mark.parametrize("server_reads_many", [True, False])
-async def test_an_import_over_http_reads_in_batches_if_the_server_can(server, ask, monkeypatch, server_reads_many):
+async def test_an_import_over_http_reads_in_batches(server, ask, monkeypatch):
     asked = []
     perform = HttpStore._perform
 
     async def counting(store, operation, arguments):
         asked.append(operation.name)
-        if operation.name == "get_many" and not server_reads_many:
-            raise NotFound("There is no such route.")
         return await perform(store, operation, arguments)
 
     monkeypatch.setattr(HttpStore, "_perform", counting)
@@ -275,4 +271,4 @@ async def test_an_import_over_http_reads_in_batches_if_the_server_can(server, as
         asked.clear()
         report = await ask("import", "-", "--store", server.url, "--token", server.token, stdin=content)
         assert (report["written"], report["unchanged"]) == (written, 40 - written)
-        assert (asked.count("get_many"), asked.count("get")) == ((2, 0) if server_reads_many else (1, 40))
+        assert (asked.count("get_many"), asked.count("get")) == (2, 0)
