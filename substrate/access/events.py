@@ -42,8 +42,9 @@ def reach(caller: Caller, sight: Sight) -> Sees:
 class Pages:
     """One caller's pages of events. Access is looked up after the events are read, so a revocation is never missed."""
 
-    def __init__(self, store: LocalStore, caller: Caller) -> None:
+    def __init__(self, store: LocalStore, caller: Caller, recheck_seconds: float | None = None) -> None:
         self._store, self._caller = store, caller
+        self._recheck_seconds = recheck_seconds or RECHECK_SECONDS
         # The latest scope and the grant that it was read with, which saves a stream one look-up before each page.
         self._last: tuple[Scope, Grant | None] | None = None
 
@@ -54,7 +55,7 @@ class Pages:
         items: list[Event] = []
         grant, end, whole = self._last[1], None, True
         while True:
-            seconds = 0 if items else max(0, min(deadline - time.monotonic(), RECHECK_SECONDS))
+            seconds = 0 if items else max(0, min(deadline - time.monotonic(), self._recheck_seconds))
             follower = Follower(self._caller.writer.id, grant, self._reach)
             size = limit if whole else max(limit, DEFAULT_PAGE)
             found = await self._store.feed.page(scope, after, size, seconds, follower)

@@ -78,6 +78,12 @@ class Grant:
         """Like `ranges`, for every type."""
         return [_ORDINARY] if self.everything else sorted(names for type in self.types for names in self.ranges(type))
 
+    def beginnings(self, type: str) -> list[str]:
+        """Every name of this type that it covers begins with one of these."""
+        if self.covers_all(type):
+            return [f"{type}/"]
+        return [each.removesuffix("*") for each in self._patterns if each.startswith(f"{type}/")]
+
     @cached_property
     def _ranges(self) -> dict[str, list[Range]]:
         """What the prefixes and the single entities cover, by type."""
