@@ -22,6 +22,7 @@ def reach(sql: Sql, owner: str) -> Sees:
         participants = snapshots.fields(sql, thread).get("participants")
         return isinstance(participants, list) and owner in participants
 
-    return Reach(
-        grant, lambda entity: grant.covers(entity) and (names.type_of(entity) != THREAD or takes_part(entity)), owner
-    )
+    def sees(entity: str) -> bool:
+        return grant.covers(entity) and (names.type_of(entity) != THREAD or takes_part(entity))
+
+    return Reach(grant, sees, owner)
