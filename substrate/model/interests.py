@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator
 from functools import lru_cache
-from os.path import commonprefix
 from typing import Generic, TypeVar
 
 from substrate.model.events import Scope
@@ -23,8 +22,15 @@ def beginnings(scope: Scope, grant: Grant | None) -> tuple[str, ...]:
     found: set[str] = set()
     for type in scope.types or grant.types:
         own = grant.beginnings(type)
-        found.update(own if len(own) <= _MOST_BEGINNINGS else [commonprefix(own)])  # noqa: RUF071 (not paths)
+        found.update(own if len(own) <= _MOST_BEGINNINGS else [_common_beginning(own)])
     return tuple(found)
+
+
+def _common_beginning(texts: Collection[str]) -> str:
+    beginning, greatest = min(texts), max(texts)
+    while not greatest.startswith(beginning):
+        beginning = beginning[:-1]
+    return beginning
 
 
 class Interests(Generic[T]):
