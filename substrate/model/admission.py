@@ -32,6 +32,7 @@ class Draft(NamedTuple):
     updates: bytes = b""  # its merge, increment and append, whose results are not in `change` yet
     fingerprint: bytes = b""  # of `change` and `updates`, if it has those and an idempotency key
     where: bytes = b""  # its expect.where
+    salted: tuple[bytes, str] | None = None  # a salt, and with it the digest of `change` and `body`, if made ahead
 
     @property
     def size(self) -> int:

@@ -160,8 +160,10 @@ class Batch:
         elif write.op == "erase" and not cascaded:
             self._erase_forks(request, write, allowance)
         encoded = jsontext.encode(change) if draft.updates or "copied" in change else draft.change
-        payload = Payload(next(self._salts), encoded, draft.body, request.proof)
-        header = self._header(request.writer, write, payload, before, shadowed, inherits)
+        ahead = draft.salted if encoded is draft.change and not request.proof else None
+        payload = Payload(ahead[0] if ahead else next(self._salts), encoded, draft.body, request.proof)
+        digest = ahead[1] if ahead else payload.digest()
+        header = self._header(request.writer, write, digest, before, shadowed, inherits)
         after, changed = merge(before, header, change)
         admission.check_size(write.entity, before, after, self._limits)
         if draft.updates:
@@ -227,7 +229,7 @@ class Batch:
         self,
         writer: Writer,
         write: Write,
-        payload: Payload,
+        digest: str,
         before: State,
         shadowed: list[str],
         inherits: Inherited | None,
@@ -242,7 +244,7 @@ class Batch:
             writer=writer.id,
             tier=writer.tier,
             recorded_at=self.now_ms,
-            digest=payload.digest(),
+            digest=digest,
             kind=write.kind,
             observed_at=None if write.observed_at is None else times.to_ms(write.observed_at),
             caused_by=write.caused_by,
