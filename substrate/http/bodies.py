@@ -1,6 +1,7 @@
 """A request's body: received within limits of size and time, and parsed in another process if that is much work."""
 
 import asyncio
+import os
 from typing import Any
 
 from starlette.requests import ClientDisconnect
@@ -12,7 +13,9 @@ from substrate.http.inputs import header
 from substrate.http.protocol import RECEIVED
 from substrate.http.replies import RequestTimeout
 from substrate.model import jsontext
+from substrate.model.admission import Draft
 from substrate.model.drafted import Drafted
+from substrate.model.header import SALT_BYTES, Payload
 from substrate.model.limits import StoreLimits
 from substrate.model.records import Writer
 
@@ -91,7 +94,14 @@ def parse_within(body: bytes, most_values: int) -> Any:
 def parse_writes(body: bytes, limits: StoreLimits) -> Drafted:
     parsed = jsontext.parse(body)
     array = isinstance(parsed, list)
-    return Drafted(assemble(_ANYONE, parsed if array else [parsed], limits).drafts, array=array)
+    drafts = assemble(_ANYONE, parsed if array else [parsed], limits).drafts
+    return Drafted([_with_digest(draft) for draft in drafts], array=array)
+
+
+def _with_digest(draft: Draft) -> Draft:
+    """Otherwise a large body would be hashed under the write lock."""
+    salt = os.urandom(SALT_BYTES)
+    return draft._replace(salted=(salt, Payload(salt, draft.change, draft.body).digest()))
 
 
 def _too_large(most_bytes: int) -> TooLarge:

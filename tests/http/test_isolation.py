@@ -157,6 +157,8 @@ async def test_a_large_request_is_answered_as_a_small_one_is(cast):
     for path in ("/mcp", "/v1/subscriptions", "/v1/replication"):
         assert (await cast.http.post(path, json=wide, headers=bearer(token) | MCP)).status_code == 413
     assert (await writer.get("task/1")).version == 1
+    await writer.write({"entity": "task/fork", "op": "fork", "from": {"entity": "task/1"}, "body": RECORDS})
+    assert (await cast.operator.verify()).ok
 
     # A parser that dies is replaced.
     processes = cast.operator.engine.processes
