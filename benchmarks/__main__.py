@@ -23,7 +23,16 @@ from benchmarks import report
 from benchmarks.report import Section
 from benchmarks.results import Result, Target
 
-MEASURES = {"agent_runs": "Agent runs", "serving": "Serving", "scale": "Scale", "memory": "Memory"}
+MEASURES = {
+    "agent_runs": "Agent runs",
+    "serving": "Serving",
+    "contention": "One field, many writers",
+    "subscriptions": "Idle subscriptions",
+    "scale": "Scale",
+    "tenants": "Tenants and indexes",
+    "isolation": "Beside a noisy tenant",
+    "memory": "Memory",
+}
 CHARTED = "agent_runs"
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 _PACKAGES = (

@@ -175,7 +175,7 @@ class MalformedObservation(Invalid):
 
 
 class RateLimited(SubstrateError):
-    """A guest has asked too often. `details["retry_after"]` is the wait in seconds."""
+    """A guest has asked too often, or a principal holds too much. `details["retry_after"]` is a wait in seconds."""
 
     code, status = "rate_limited", 429
 

@@ -72,12 +72,22 @@ def broken(promised, now):
     return [line for line in promised if not _keeps(by_subject.get(_parse(line)[0]), line)]
 
 
+def extended(promised, now):
+    """No line ever leaves the listing. One that has gained an argument is followed by its new form."""
+    earlier = {}
+    for line in promised:
+        earlier.setdefault(_parse(line)[0], []).append(line)
+    return list(dict.fromkeys(each for line in now for each in [*earlier.get(_parse(line)[0], ()), line]))
+
+
 def _keeps(line, promised):
     if line is None:
         return False
     (_, new), (_, old) = _parse(line), _parse(promised)
     if promised.startswith(_WORD_LISTS):
-        return set(old.split()) <= set(new.split()) and not any("!" in word for word in {*new.split()} - {*old.split()})
+        offered = {word.rstrip("!") for word in new.split()}
+        newly_required = {word for word in new.split() if "!" in word} - {*old.split()}
+        return {word.rstrip("!") for word in old.split()} <= offered and not newly_required
     if not (old.startswith("(") and new.startswith("(")):
         return old == new
     (old_order, old_defaults), (new_order, new_defaults) = _parameters(old), _parameters(new)
@@ -277,6 +287,6 @@ def _line(subject, parts):
 
 if __name__ == "__main__":
     lines = current()
-    if LISTING.exists() and (lost := broken(listed(), lines)):
+    if lost := broken(listed(), lines):
         sys.exit("\n".join(["The listing was left as it is. Removals are forbidden, so put these back:", *lost]))
-    LISTING.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    LISTING.write_text("".join(f"{line}\n" for line in extended(listed(), lines)), encoding="utf-8")

@@ -40,6 +40,8 @@ def test_every_variable_in_the_manual_is_listed():
         ("command substrate get : --json", "command substrate get : --at= --json", True),
         ("command substrate get : --json", "command substrate get : --at=! --json", False),
         ("command substrate get : --json", "command substrate get", False),
+        ("command substrate get : --at=!", "command substrate get : --at= --json", True),
+        ("command substrate get : --at=", "command substrate get : --at=!", False),
         ("route GET /a", "route GET /a : after=", True),
         ("route GET /a : after= limit=", "route GET /a : after=", False),
         ("mcp tool get : entity=!", "mcp tool get : entity=! version=", True),
