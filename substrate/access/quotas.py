@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import cache
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
@@ -28,6 +29,7 @@ _RETRY_SECONDS = 1
 _LOGGED_NAMES = 100  # a minute, since guests can come from any number of addresses
 
 
+@cache
 def is_heavy(operation: Operation[Any, Any]) -> bool:
     """Whether it may read much. Events are apart: a wait for them counts as a stream."""
     return operation.heavy or (operation.needs in _READS and operation is not GET)

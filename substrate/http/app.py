@@ -6,7 +6,7 @@ Logs name a request by its route's pattern, never by its path, query, headers or
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -29,6 +29,7 @@ from substrate.errors import SubstrateError
 from substrate.http import bodies, mcp, sites
 from substrate.http.inputs import header
 from substrate.http.metrics import Metrics
+from substrate.http.protocol import RECEIVED
 from substrate.http.replies import MethodNotAllowed, Reply, UnknownRoute, problem
 from substrate.http.route import Call, Open, Route
 from substrate.http.routes import ROUTES
@@ -129,7 +130,7 @@ class Api:
         # A signature covers the body, so until that is read the sender is only an address.
         most_bytes = self._store.limits.request_bytes
         bodies.check_length(scope, most_bytes)
-        async with self._turn(scope, lambda: at_address(_address(scope))):
+        async with self._turn(scope, at_address(_address(scope))):
             signed_body = await bodies.read(scope, receive, most_bytes)
             return await self._authenticated_call(route, scope, receive, signed_body)
 
@@ -140,13 +141,15 @@ class Api:
         if route.access is Open.TO_READERS_OF_ALL:
             await check_reads_everything(store)
         body = None
-        if route.body is not None and signed is not None:
-            body = await self._parse(route, store, signed)
-        elif route.body is not None:
+        if route.body is not None:
             most_bytes = self._most_bytes(route, store)
-            bodies.check_length(scope, most_bytes)
-            async with self._turn(scope, lambda: at_address(_address(scope)) if route.public else _holder(store)):
-                body = await self._parse(route, store, await bodies.read(scope, receive, most_bytes))
+            if signed is not None or RECEIVED in scope:  # It is in memory already, so it needs no turn.
+                data = await bodies.read(scope, receive, most_bytes) if signed is None else signed
+                body = await self._parse(route, store, data)
+            else:
+                bodies.check_length(scope, most_bytes)
+                async with self._turn(scope, at_address(_address(scope)) if route.public else _holder(store)):
+                    body = await self._parse(route, store, await bodies.read(scope, receive, most_bytes))
         engine = self._store.engine
         return Call(store, scope["path_params"], query, body, scope, receive, self.waits, self._metrics, engine)
 
@@ -158,8 +161,8 @@ class Api:
             return replicas.request_bytes(limits)
         return limits.request_bytes
 
-    def _turn(self, scope: Scope, holder: Callable[[], str]) -> AbstractAsyncContextManager[None]:
-        return self.holdings.uploading(holder()) if bodies.may_be_large(scope) else _NOTHING_HELD
+    def _turn(self, scope: Scope, holder: str) -> AbstractAsyncContextManager[None]:
+        return self.holdings.uploading(holder) if bodies.may_be_large(scope) else _NOTHING_HELD
 
     async def _parse(self, route: Route, store: Store, body: bytes) -> Any:
         """The body's JSON, whatever its content type says."""
