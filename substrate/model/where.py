@@ -62,6 +62,8 @@ def canonical(value: Any) -> Any:
 
 def unknown_name(name: str) -> Invalid:
     """The refusal of a `$` name that is neither the language's nor a field's."""
+    if name in (OR, UPDATED):
+        return Invalid(f"{name} is not understood in this form. {_INSTEAD[name]}")
     remedy = _INSTEAD.get(name, f"Name a field, a path such as meta.area, or {UPDATED}. In where there is {OR} too.")
     return Invalid(f"{name!r:.80} is not understood here, and names no field that you can read. {remedy}")
 
