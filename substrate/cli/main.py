@@ -52,6 +52,8 @@ COMMANDS = {
     "restore": "substrate.cli.backup:restore",
     "move": "substrate.cli.backup:move",
 }
+# These names were free in the first release, so a package that took one then keeps it.
+_REPLACEABLE = {"count", "describe", "indexes", "scrub"}
 
 
 class _Commands(click.Group):
@@ -59,7 +61,9 @@ class _Commands(click.Group):
         return list({**COMMANDS, **_added_commands()})
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        target = COMMANDS.get(cmd_name) or _added_commands().get(cmd_name)
+        target = COMMANDS.get(cmd_name)
+        if target is None or cmd_name in _REPLACEABLE:
+            target = _added_commands().get(cmd_name, target)
         if target is None:
             return None
         try:
