@@ -5,6 +5,7 @@ import { badge, empty, field, fill, h, table, time } from "./dom.js";
 import { PAGE, entityLink, filters, glimpse, paged } from "./entities-kit.js";
 import { renderEntity } from "./entities-one.js";
 
+const BEHIND_MS = 1000;
 const REST = 4; // a list that is slow to read is read again less often: this many times as long as it took
 
 export async function render(root, path, query, signal) {
@@ -14,7 +15,18 @@ export async function render(root, path, query, signal) {
 
 async function renderList(root, query, signal) {
   const wanted = { q: query.get("q"), type: query.get("type"), conflicts: query.has("conflicts") };
-  const list = paged((after) => find(wanted, after, signal), (page) => (page.items.length ? rows(page.items) : nothing(wanted, page)), signal);
+  let again;
+  async function load(after) {
+    const page = await find(wanted, after, signal);
+    // Indexing sends no event, so a search that is behind has to ask again.
+    clearTimeout(again);
+    if (page.behind) again = setTimeout(() => signal.aborted || list.refresh(), BEHIND_MS);
+    return page;
+  }
+  const list = paged(load, (page) => [
+    page.behind && h("p", { class: "notice", role: "status" }, "Recent changes are still being indexed, so matches may be missing. This list fills in by itself."),
+    page.items.length ? rows(page.items) : !page.behind && nothing(wanted, page),
+  ], signal);
   const chip = (label, search) =>
     h("a", { href: `#/entities${search && "?"}${search}`, "aria-current": String(query) === search && "true" }, label);
   fill(root,
