@@ -10,7 +10,7 @@ from pydantic import Field
 from harness import Tool, ToolContext, ToolError, tool
 from harness.text import clip
 from harness.toolkit.reach import listed_types, root
-from substrate import Invalid, Snapshot, Unavailable
+from substrate import Invalid, Snapshot, Unavailable, hints
 
 _PAGE = 20
 _SAMPLE = 100
@@ -85,16 +85,19 @@ def _reading(types: list[str], scope: str | None, prefix: str) -> list[Tool]:
         `where` maps fields, dotted paths or $updated to values, or to operators such as {"$gt": 3}: $eq $ne $gt $gte
         $lt $lte $in $nin $contains $exists. Its key $or takes a list of such maps."""
         start = root(type, types, scope, ctx.context)
-        chosen: dict[str, Any] = {"where": where, "prefix": _ids(start + id_prefix), "after": after}
+        ids = _ids(start + id_prefix)
+        chosen: dict[str, Any] = {"where": where, "prefix": ids, "after": after}
         if show == "count" or group_by or sum:
             counts = await ctx.store.count(type, group_by=group_by or (), sum=sum or (), **chosen)
             items = [{**_shown("group", each.group), "count": each.count, "sum": each.sum} for each in counts.items]
-            return {"items": items, "next": counts.next}
+            note = None if after else await hints.about_counts(ctx.store, type, where, ids, counts.items)
+            return _noted({"items": items, "next": counts.next}, note)
         if show == "fields":
             # The store's own description would also cover other scopes' entities.
             return _fields((await ctx.store.list(type, order="-$updated", limit=_SAMPLE, **chosen)).items)
         page = await ctx.store.list(type, order=order, limit=_PAGE, **chosen)
-        return {"items": [_summary(each, start) for each in page.items], "next": page.next}
+        note = None if after or page.items else await hints.about_nothing(ctx.store, type, where, ids)
+        return _noted({"items": [_summary(each, start) for each in page.items], "next": page.next}, note)
 
     return [read_entity, list_entities]
 
@@ -121,7 +124,9 @@ def _writing(types: list[str], readable: list[str], scope: str | None, prefix: s
         changes = {"fields": fields, "unset": unset, "merge": merge, "increment": increment, "append": append}
         if not any(changes.values()):
             raise ToolError("Nothing was written. Give fields, unset, merge, increment or append.")
-        return await _write(ctx, entity, changes, if_version, if_where)
+        await hints.refuse_paths(ctx.store, entity, [*(merge or ()), *(increment or ()), *(append or ())])
+        reply = await _write(ctx, entity, changes, if_version, if_where)
+        return _noted(reply, hints.about_fields((fields or {}) | (merge or {})))
 
     return [write_entity]
 
@@ -170,6 +175,10 @@ async def _write(
             "warning": "A correction pins the shadowed fields. They did not change.",
         }
     return reply
+
+
+def _noted(reply: dict[str, Any], note: str | None) -> dict[str, Any]:
+    return {**reply, "note": note} if note else reply
 
 
 def _ids(start: str) -> str | None:

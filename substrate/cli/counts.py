@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
+from substrate import hints
 from substrate.cli import kit, values
-from substrate.cli.read import spell, where_option
-from substrate.model.records import Count, TypeSummary
+from substrate.cli.read import print_hint, spell, where_option
+from substrate.model.records import Count, Page, TypeSummary
 from substrate.store import Store
 
 
@@ -36,17 +37,26 @@ async def count(
     **options: Any,
 ) -> None:
     """Count entities, in groups and with sums."""
+    conditions, hint = values.conditions(where) or None, None
+
+    async def fetch(**asked: Any) -> Page[Count]:
+        nonlocal hint
+        page = await store.count(type, where=conditions, group_by=group_by, sum=sum, **asked)
+        if not (as_json or asked.get("after")):
+            hint = await hints.about_counts(store, type, conditions, asked["prefix"], page.items)
+        return page
 
     def row(item: Count) -> list[Any]:
         return [*(spell(item.group[name]) for name in group_by), item.count, *(item.sum[name] for name in sum)]
 
     await kit.print_all(
-        kit.paged(store.count, type, where=values.conditions(where) or None, group_by=group_by, sum=sum, **options),
+        kit.paged(fetch, **options),
         [*group_by, "count", *(f"sum of {name}" for name in sum)],
         row,
         as_json=as_json,
         empty="No entities match.",
     )
+    print_hint(hint)
 
 
 @click.command(epilog=kit.examples("substrate describe", "substrate describe task", "substrate describe task --json"))
@@ -68,6 +78,10 @@ def _print_type(summary: TypeSummary) -> None:
     sample = "" if summary.sampled is None else f". The fields are those of {summary.sampled:,} of them."
     kit.say(f"{summary.type}: {summary.count:,} {'entity' if summary.count == 1 else 'entities'}{sample}")
     rows = [[name, field.count, ", ".join(field.kinds)] for name, field in (summary.fields or {}).items()]
-    kit.print_table(["field", "count", "kinds"], rows, empty="No fields.")
+    kit.print_table(
+        ["field", "count", "kinds"],
+        rows,
+        empty="No fields." if summary.count else "List the types with `substrate describe`.",
+    )
     if summary.json_schema is not None:
         kit.say(f"Schema: {kit.to_json(summary.json_schema)}")

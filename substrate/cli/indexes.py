@@ -2,7 +2,9 @@
 
 import click
 
+from substrate import hints
 from substrate.cli import kit
+from substrate.cli.read import print_hint
 from substrate.store import Store
 
 indexes = kit.listing_group(
@@ -38,6 +40,7 @@ async def create(store: Store, type: str, field: str, as_json: bool) -> None:
         kit.print_json(index)
     else:
         kit.say(f"The index on {index.field} of {index.type} is ready.")
+        print_hint(await hints.about_nothing(store, index.type, {index.field: {"$exists": True}}))
 
 
 @indexes.command(epilog=kit.examples("substrate indexes drop task status"))

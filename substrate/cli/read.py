@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
+from substrate import hints
 from substrate.cli import kit, values
 from substrate.model.events import Scope
 from substrate.model.limits import MAX_PAGE
-from substrate.model.records import Observation, Snapshot
+from substrate.model.records import Observation, Page, Snapshot
 from substrate.store import Store
 
 where_option = click.option(
@@ -70,8 +71,22 @@ async def get(store: Store, entity: str, provenance: bool, as_json: bool, **past
 @kit.with_store()
 async def list_(store: Store, type: str | None, where: Sequence[str], as_json: bool, **options: Any) -> None:
     """List entities, of one type or of all."""
-    found = kit.paged(store.list, type, where=values.conditions(where) or None, **options)
-    await print_snapshots(found, as_json=as_json)
+    conditions, hint = values.conditions(where) or None, None
+
+    async def fetch(**asked: Any) -> Page[Snapshot]:
+        nonlocal hint
+        page = await store.list(type, where=conditions, **asked)
+        if not (page.items or as_json or asked.get("after") or asked["conflicts"]):
+            hint = await hints.about_nothing(store, type, conditions, asked["prefix"])
+        return page
+
+    await print_snapshots(kit.paged(fetch, **options), as_json=as_json)
+    print_hint(hint)
+
+
+def print_hint(hint: str | None) -> None:
+    if hint:
+        kit.note(f"Note: {kit.plain(hint)}")
 
 
 async def print_snapshots(snapshots: AsyncIterator[Snapshot], *, as_json: bool) -> None:

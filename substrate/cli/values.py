@@ -12,6 +12,8 @@ from substrate.model.where import OR
 
 _OPERATORS = {"!=": "$ne", ">=": "$gte", "<=": "$lte", "=": "$eq", ">": "$gt", "<": "$lt"}
 _CONDITION = re.compile(rf"(.+?)\s*({'|'.join(_OPERATORS)})\s*(.*)", re.DOTALL)
+_LIKE_JSON = re.compile(r"\{.*|\[.*\]", re.DOTALL)
+_LOOSE_NUMBER = re.compile(r"\+[0-9]{1,100}|[+-]?[0-9]{0,100}\.[0-9]+")
 
 
 def is_json(text: str) -> bool:
@@ -52,6 +54,15 @@ def operands(words: Iterable[str]) -> dict[str, Any]:
     return found
 
 
+def amounts(words: Iterable[str]) -> dict[str, Any]:
+    """The number to add to each field. People write +1 and .5, which JSON does not allow."""
+    found = operands(words)
+    for key, amount in found.items():
+        if isinstance(amount, str) and _LOOSE_NUMBER.fullmatch(amount):
+            found[key] = float(amount) if "." in amount else int(amount)
+    return found
+
+
 def items(words: Iterable[str]) -> dict[str, list[Any]]:
     """The items to append to each field. A list stands for its items, and any other value for itself."""
     found: dict[str, list[Any]] = {}
@@ -65,10 +76,13 @@ def _operands(word: str) -> dict[str, Any]:
     if word.lstrip().startswith("{"):
         return _object(word)
     found = pairs([word])
-    for key, operand in found.items():
-        # As text, a mistyped patch would replace the whole map that it was meant to change.
-        if isinstance(operand, str) and word.partition("=")[2].lstrip().startswith("{"):
-            raise Invalid(f"The value of {key!r:.80} is not valid JSON. Check its quotes: 'key={{\"a\": 1}}'.")
+    key, _, text = word.partition("=")
+    # As text, a mistyped patch would replace the whole map that it was meant to change, and a list would be one item.
+    if _LIKE_JSON.fullmatch(text.strip()) and not is_json(text):
+        raise Invalid(
+            f"The value of {key!r:.80} is not valid JSON. Check its quotes: "
+            """'key={"a": 1}', 'key=["a", "b"]', or 'key="[text]"'."""
+        )
     return found
 
 

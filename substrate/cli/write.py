@@ -6,7 +6,9 @@ from typing import Any
 
 import click
 
+from substrate import hints
 from substrate.cli import kit, values
+from substrate.cli.read import print_hint
 from substrate.errors import Gone, NotFound, SubstrateError
 from substrate.model import jsontext
 from substrate.model.limits import StoreLimits
@@ -68,7 +70,7 @@ def observe(merge: Sequence[str], increment: Sequence[str], append: Sequence[str
 
     ENTITY is type/id. A VALUE that is JSON is stored as JSON (2, true, null, [1]); anything else is text (open, 007).
     """
-    given |= {"merge": values.operands(merge), "increment": values.operands(increment), "append": values.items(append)}
+    given |= {"merge": values.operands(merge), "increment": values.amounts(increment), "append": values.items(append)}
     _send("observe", **given)
 
 
@@ -158,6 +160,8 @@ def erase(yes: bool, no_scrub: bool, **given: Any) -> None:
     if not yes:
         click.confirm(f"Erase {kit.plain(given['entity'])}? This cannot be undone.", abort=True, err=True)
     _send("erase", scrub=not no_scrub, **given)
+    if no_scrub and not given["as_json"]:
+        kit.note("Its bytes stay on disk until `substrate scrub`.")
 
 
 def _send(
@@ -189,6 +193,9 @@ def _send(
     for key, stored in values.pairs(pairs).items():
         if isinstance(stored, str) and stored.startswith("{"):
             kit.note(f"Note: {kit.plain(key)} is not valid JSON, so it was stored as text. Check its quotes.")
+        elif key.endswith(("+", "-")):
+            kit.note(f"Note: this set a field named {kit.plain(key)}. To add to a number, use --increment KEY=NUMBER.")
+    print_hint(hints.about_fields(values.pairs(pairs)))
     if as_json:
         kit.print_json(receipt)
     else:
@@ -197,6 +204,7 @@ def _send(
 
 async def _commit(write: Write) -> Receipt:
     async with kit.open_store(create=write.op == "observe") as store:
+        await hints.refuse_paths(store, write.entity, [name for names in write.updates.values() for name in names])
         receipt = await store.write(write)
         if write.op == "link" and write.link:
             await _note_if_not_live(store, write.link.to)

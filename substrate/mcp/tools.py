@@ -10,6 +10,7 @@ from mcp_types import Tool, ToolAnnotations
 from pydantic import Field
 from pydantic.json_schema import GenerateJsonSchema
 
+from substrate import hints
 from substrate.errors import Invalid
 from substrate.mcp import replies
 from substrate.mcp.replies import Json
@@ -72,7 +73,11 @@ class ListEntities(Call):
     limit: Limit = PAGE
 
     async def run(self, caller: Caller) -> Json:
-        return replies.page(await caller.store.list(**dict(self)), replies.snapshot)
+        found = await caller.store.list(**dict(self))
+        reply = replies.page(found, replies.snapshot)
+        if found.items or self.after:
+            return reply
+        return _noted(reply, await hints.about_nothing(caller.store, self.type, self.where, self.prefix))
 
 
 class CountEntities(Call):
@@ -86,7 +91,11 @@ class CountEntities(Call):
     after: After = None
 
     async def run(self, caller: Caller) -> Json:
-        return replies.page(await caller.store.count(**dict(self), limit=GROUPS), replies.count)
+        found = await caller.store.count(**dict(self), limit=GROUPS)
+        reply = replies.page(found, replies.count)
+        if self.after:
+            return reply
+        return _noted(reply, await hints.about_counts(caller.store, self.type, self.where, self.prefix, found.items))
 
 
 class DescribeTypes(Call):
@@ -187,13 +196,16 @@ class Observe(Call):
         changes = {name: given for name in _CHANGES if (given := getattr(self, name))}
         if not (changes or self.note):
             raise Invalid(f"There is nothing to write. Give {', '.join(_CHANGES)} or note.")
-        return await _write(
+        updated = [*(self.merge or ()), *(self.increment or ()), *(self.append or ())]
+        await hints.refuse_paths(caller.store, self.entity, updated)
+        reply = await _write(
             caller,
             **self.model_dump(include={"entity", "kind", "idempotency_key"}),
             **changes,
             body=self.note and {"text": self.note},
             expect=_expect(self.if_version, self.if_fields, self.if_where),
         )
+        return _noted(reply, hints.about_fields(self.fields | (self.merge or {})))
 
 
 class Link(Call):
@@ -269,14 +281,14 @@ TOOLS: dict[str, type[Call]] = {
 def define(name: str, tool: type[Call]) -> Tool:
     schema = tool.model_json_schema(schema_generator=_Brief)
     del schema["title"], schema["description"]
-    hints = ToolAnnotations(
+    marks = ToolAnnotations(
         read_only_hint=tool.effect == "reads",
         destructive_hint=tool.effect == "changes",
         idempotent_hint=tool.effect == "reads",  # a write without a key adds an observation each time
         open_world_hint=False,
     )
     description = " ".join(str(inspect.getdoc(tool)).split())
-    return Tool(name=name, description=description, input_schema=schema, annotations=hints)
+    return Tool(name=name, description=description, input_schema=schema, annotations=marks)
 
 
 class _Brief(GenerateJsonSchema):
@@ -296,6 +308,10 @@ def _expect(version: int | None, fields: Json | None = None, where: Json | None 
     if version is None and not fields and not where:
         return None
     return Expect.of({"version": version, "fields": fields or {}, "where": where or None})
+
+
+def _noted(reply: Json, note: str | None) -> Json:
+    return {**reply, "note": note} if note else reply
 
 
 async def _write(caller: Caller, **write: Any) -> Json:
