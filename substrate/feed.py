@@ -21,9 +21,10 @@ from substrate.model.interests import Interests, beginnings
 from substrate.model.limits import MAX_PAGE
 from substrate.model.paging import Sees
 from substrate.model.principals import OPERATOR, THREAD
+from substrate.model.reading import participants_in
 from substrate.storage.database import Sql
 from substrate.storage.engine import Engine
-from substrate.storage.tables import event_reads, snapshots
+from substrate.storage.tables import event_reads, log, snapshots
 
 _KEPT_EVENTS = 512
 _LINGER_SECONDS = 1.0
@@ -58,7 +59,7 @@ class _Waiter:
     scope: Scope
     follower: Follower
     woken: asyncio.Future[int]  # gets a position up to which nothing was for this waiter
-    held: int | None = None  # set if that position must not move on
+    held: int | None = None  # if set, it gets this position instead, and so reads the later events itself
 
     def wake(self, position: int) -> None:
         if not self.woken.done():
@@ -162,11 +163,11 @@ class Feed:
             if self._loop.time() >= self._whole_until and await self._skim():
                 continue
             erases = self._engine.writer.erases
-            events, participants = await self._engine.peek(partial(_newer, after=self._end))
+            events, participants, last = await self._engine.peek(partial(_newer, after=self._end))
             if events:
                 self._wake_for(events, participants)
                 self._keep(events)
-            if len(events) == MAX_PAGE:
+            if self._end < last:  # The page was full, of events or of bytes.
                 self._committed.set()
             else:
                 self._erases_read = erases
@@ -236,12 +237,12 @@ def _names(sql: Sql, after: int) -> list[_Skimmed]:
     return [_Skimmed(position, (entity, target) if target else (entity,)) for position, entity, target in rows]
 
 
-def _newer(sql: Sql, after: int) -> tuple[list[Event], dict[str, list[Any]]]:
-    """The next events, and the participants of each thread that they concern."""
+def _newer(sql: Sql, after: int) -> tuple[list[Event], dict[str, list[Any]], int]:
+    """The next events, the participants of each thread that they concern, and the log's last position."""
     events = event_reads.page(sql, Scope(), after, MAX_PAGE).items
     threads = {end for event in events for end in _ends(event) if end.startswith(f"{THREAD}/")}
-    listed = {thread: snapshots.fields(sql, thread).get("participants") for thread in threads}
-    return events, {thread: ids if isinstance(ids, list) else [] for thread, ids in listed.items()}
+    among = {thread: participants_in(snapshots.fields(sql, thread)) for thread in threads}
+    return events, among, log.last_position(sql) if events else after
 
 
 def _ends(event: Event) -> tuple[str, ...]:

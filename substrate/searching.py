@@ -46,15 +46,15 @@ class Indexer:
         self._background: asyncio.Task[None] | None = None
         self._stopped = False
 
-    async def advance(self) -> SubstrateError | None:
-        """Index what is written so far, or a bounded part of it. Returns the failure that stopped it, if any."""
+    async def advance(self) -> _Outcome:
+        """Index what is written so far. After a bounded part of it, leave the rest to the background."""
         goal = await self._engine.read(log.last_position)
         for _ in range(STEPS_A_SEARCH):
             outcome = await self._next_step()
             if outcome.failure or outcome.indexed >= goal:
-                return outcome.failure
+                return outcome._replace(finished=True)
         self.start()
-        return None
+        return outcome
 
     def start(self) -> None:
         """Go on in the background, to the end of the log."""
@@ -102,10 +102,14 @@ async def search(engine: Engine, indexer: Indexer, read: Read, asked: SearchQuer
         if found.needs_index:
             indexer.start()
         return found.page
-    failure = await indexer.advance()
+    is_ranked = found is None
+    outcome = await indexer.advance()
     page = (await read(find)).page
-    if failure and page.behind:
-        raise failure
+    if outcome.failure and page.behind:
+        raise outcome.failure
+    if is_ranked and page.next and not outcome.finished:
+        # The ranking changes as indexing goes on, so the next page may skip some matches and repeat others.
+        return page.model_copy(update={"behind": True})
     return page
 
 

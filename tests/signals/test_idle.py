@@ -9,7 +9,7 @@ from substrate import feed
 from substrate.access import events
 from substrate.model import entries
 from substrate.model.grants import Grant
-from substrate.storage.tables import event_reads, subscriptions
+from substrate.storage.tables import event_reads, log, subscriptions
 from substrate.webhooks import delivery
 from tests.signals.test_webhooks import settled
 from tests.support.following import write
@@ -113,3 +113,15 @@ async def test_an_idle_subscription_ends_when_its_owner_expires(cast, receiver):
         return not (await cast.operator.subscriptions(owner="*")).items
 
     await until(gone)
+
+
+async def test_an_event_behind_a_page_of_large_ones_wakes_its_waiter_without_a_poll(local, monkeypatch):
+    monkeypatch.setattr(local.engine.database, "poll_seconds", 600)
+    monkeypatch.setitem(log.fitting.__kwdefaults__, "room", 1000)
+    waiting = asyncio.create_task(local.events(entity="task/last", after=0, wait=60))
+    await until(lambda: local.feed._waiters)
+
+    large = [{"entity": f"note/{number}", "fields": {"text": "x" * 1000}} for number in range(9)]
+    await local.write_all([*large, {"entity": "task/last"}])
+
+    assert [event.entity for event in (await asyncio.wait_for(waiting, 10)).items] == ["task/last"]

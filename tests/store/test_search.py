@@ -117,6 +117,15 @@ async def test_programs_that_search_once_and_exit_catch_up_between_them(database
     assert answers == [(True, 20), (True, 40), (False, 60)]
 
 
+async def test_pages_that_would_shift_as_indexing_goes_on_say_that_they_are_behind(local, small_steps, no_background):
+    await fill(local, "t/", 20, "common among others")
+    await fill(local, "u/", 5, "common common")
+    assert (await local.search("common", limit=10)).behind
+
+    page = await local.search("common", limit=10)
+    assert (page.behind, page.items[0].entity) == (False, "u/000")
+
+
 async def test_an_index_that_is_behind_shows_nothing_that_is_gone_or_changed(local, small_steps, no_background):
     await fill(local, "t/", 4, "secret")
     assert len(await found(local, "secret")) == 4

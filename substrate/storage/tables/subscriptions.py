@@ -7,18 +7,21 @@ an attempt that was in flight. A seek leaves what was missed alone: only the del
 import base64
 import secrets
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import NamedTuple
 
 from substrate.errors import Conflict, Invalid, NotFound, RateLimited
 from substrate.model import jsontext, names, times
 from substrate.model.events import Scope
+from substrate.model.grants import Reach
 from substrate.model.limits import Quotas
 from substrate.model.paging import Sees
 from substrate.model.principals import OPERATOR
+from substrate.model.reading import may_read, read_grant
 from substrate.model.records import Page
 from substrate.model.subscriptions import Delivery, Missed, NewSubscription, Subscription
 from substrate.storage.database import Row, Sql
-from substrate.storage.tables import event_reads, log, owners
+from substrate.storage.tables import event_reads, log, snapshots
 
 MAX_SUBSCRIPTIONS = 10_000  # of the operator, who has no quota: each takes a task, and at times a connection
 KEPT_DELIVERIES = 1000  # for each subscription
@@ -263,13 +266,22 @@ def _shown(sql: Sql, row: Row, sees: Sees) -> Subscription:
         entity=entity,
         max_batch=max_batch,
         cursor=cursor,
-        lag=event_reads.count_after(sql, scope, cursor, sees or owners.reach(sql, owner)),
+        lag=event_reads.count_after(sql, scope, cursor, sees or _reach_of(sql, owner)),
         failed=failed,
         created_at=times.from_ms(created_at),
         owner=owner,
         last_result=latest[0].shown() if latest else None,
         first_missed=_missed(sql, id, cursor, failed, first, last).first or None,
     )
+
+
+def _reach_of(sql: Sql, owner: str) -> Sees:
+    """What an owner may read. It serves only to count, so an expired owner is not refused."""
+    if owner == OPERATOR:
+        return None
+    principal = snapshots.fields(sql, f"_principal/{owner}")
+    grant = read_grant(principal.get("read", ()), principal.get("sync", ()))
+    return Reach(grant, partial(may_read, owner, grant, cache(partial(snapshots.fields, sql))), owner)
 
 
 def _scope(types: str, entity: str | None) -> Scope:
