@@ -15,7 +15,7 @@ MAX_PATTERNS = 1000
 Range = tuple[str, str]
 """The entities whose names are at least the first text, and less than the second. Names compare by code point."""
 
-_ORDINARY: Range = ("a", "{")  # every entity whose type does not start with _
+ORDINARY: Range = ("a", "{")  # every entity whose type does not start with _
 
 
 def pattern(text: str) -> str:
@@ -76,7 +76,7 @@ class Grant:
 
     def all_ranges(self) -> list[Range]:
         """Like `ranges`, for every type."""
-        return [_ORDINARY] if self.everything else sorted(names for type in self.types for names in self.ranges(type))
+        return [ORDINARY] if self.everything else sorted(names for type in self.types for names in self.ranges(type))
 
     def beginnings(self, type: str) -> list[str]:
         """Every name of this type that it covers begins with one of these."""

@@ -3,11 +3,12 @@
 This is part of the stored format. Different values may share a key, so an index only ever finds candidates.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from functools import reduce
 from typing import Any
 
 from substrate.model.query import SORTED_CHARACTERS, SortValue, sort_value
-from substrate.model.where import BOOLEAN, CONTAINER, NOTHING, NUMBER, Condition, find, kind_of
+from substrate.model.where import BOOLEAN, CONTAINER, NOTHING, NUMBER, Condition, Where, find, kind_of
 
 Span = tuple[bytes, bytes]
 """The keys that are at least the first, and less than the second."""
@@ -43,13 +44,14 @@ def following(key: bytes) -> bytes:
     return key + b"\0"
 
 
-def spans(conditions: Sequence[Condition], field: str) -> list[Span] | None:
+def spans(where: Where, field: str) -> list[Span] | None:
     """Where the keys of all matches lie, in order. None if the conditions on this field do not narrow that down."""
-    found = None
-    for condition in conditions:
-        if condition.field == field and (own := _spans(condition)) is not None:
-            found = own if found is None else _shared(found, own)
-    return found
+    each = [_spans(condition) for condition in where.conditions if condition.field == field]
+    alternatives = [spans(alternative, field) for alternative in where.alternatives]
+    if alternatives and None not in alternatives:
+        each.append(_joined(span for own in alternatives for span in own or ()))
+    narrowing = [own for own in each if own is not None]
+    return reduce(_shared, narrowing) if narrowing else None
 
 
 def _spans(condition: Condition) -> list[Span] | None:
@@ -69,11 +71,27 @@ def _spans(condition: Condition) -> list[Span] | None:
     return [(key[:1], following(key) if with_key else key)]
 
 
+def _joined(unsorted: Iterable[Span]) -> list[Span]:
+    """The keys that are in any of these. No key is given twice, or its entities would be counted twice."""
+    joined: list[Span] = []
+    for low, high in sorted(unsorted):
+        if joined and low <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(joined[-1][1], high)
+        else:
+            joined.append((low, high))
+    return joined
+
+
 def _shared(left: list[Span], right: list[Span]) -> list[Span]:
-    if len(left) > 1 and len(right) > 1:  # Both are lists of single keys.
-        return sorted(set(left) & set(right))
-    overlaps = ((max(one[0], other[0]), min(one[1], other[1])) for one in left for other in right)
-    return [(low, high) for low, high in overlaps if low < high]
+    """The keys that are in both. Each list is in order, and has no overlap."""
+    shared, at_left, at_right = [], 0, 0
+    while at_left < len(left) and at_right < len(right):
+        one, other = left[at_left], right[at_right]
+        if (low := max(one[0], other[0])) < (high := min(one[1], other[1])):
+            shared.append((low, high))
+        at_left += one[1] == high
+        at_right += other[1] == high
+    return shared
 
 
 def _number(value: float) -> bytes:

@@ -11,6 +11,7 @@ from substrate.model import index_keys
 from substrate.model.grants import Grant, Reach
 from substrate.model.query import sort_value
 from substrate.model.records import Writer
+from substrate.model.where import Where
 from substrate.paging import every
 from substrate.storage import racing
 from substrate.storage.commit import groups
@@ -49,6 +50,9 @@ def some_where(rng, entities, depth=0):
             where[name] = {rng.choice(["$gt", "$gte", "$lt", "$lte", "$eq", "$ne"]): time.isoformat()}
         elif name != "$or":
             where[name] = dict(some_test(rng, POOLS[name]) for _ in range(rng.choice([1, 1, 2])))
+        elif rng.random() < 0.5:  # An index serves alternatives that are all about one field.
+            field = rng.choice(list(POOLS))
+            where[name] = [{field: dict([some_test(rng, POOLS[field])])} for _ in range(2)]
         elif depth < 2:
             where[name] = [some_where(rng, entities, depth + 1) for _ in range(2)]
     return where
@@ -153,6 +157,18 @@ async def test_every_plan_gives_the_answer_of_a_plain_model(local, seed, winners
 
     assert await indexing.first_wrong(local.engine.read) is None
     assert winners[2] > 10
+
+
+def test_alternatives_on_one_field_narrow_an_index_to_each_key_once():
+    def covered(where):
+        spans = index_keys.spans(Where.of(where), "n")
+        keys = [(n, index_keys.of_field({"n": n}, "n")) for n in range(10)]
+        return spans and [n for low, high in spans for n, key in keys if low <= key < high]
+
+    either = [{"n": {"$gt": 6}}, {"n": {"$in": [8, 3]}}, {"$or": [{"n": 3}, {"n": {"$lt": 2}}]}]
+    assert covered({"$or": either}) == [0, 1, 3, 7, 8, 9]
+    assert covered({"$or": either, "n": {"$in": [0, 2, 7, 9], "$gt": 0}}) == [7, 9]
+    assert covered({"$or": [*either, {"other": 1}]}) is None
 
 
 def test_index_keys_sort_as_their_values_do():

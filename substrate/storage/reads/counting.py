@@ -3,6 +3,7 @@
 from substrate.model import jsontext, states, tally
 from substrate.model.arguments import CountQuery
 from substrate.model.limits import PAGE_BYTES
+from substrate.model.name_ranges import readable
 from substrate.model.paging import Sees
 from substrate.model.principals import THREAD
 from substrate.model.query import Query
@@ -12,7 +13,7 @@ from substrate.model.where import UPDATED, Where
 from substrate.storage.database import Sql
 from substrate.storage.racing import Plan, race
 from substrate.storage.reads import listing
-from substrate.storage.reads.matching import Finder, Matches, readable, refuse_unknown_names
+from substrate.storage.reads.matching import Finder, Matches, refuse_unknown_names
 
 
 def page(sql: Sql, asked: CountQuery, sees: Sees) -> Page[Count]:
@@ -39,7 +40,7 @@ def total(sql: Sql, query: Query, sees: Sees) -> int:
         finder = Finder(sql, query, sees, uses_fields=False)
         return sum(1 for match in finder.by_name(finder.names, paced=False) if match)
     statement = "SELECT count(*) FROM snapshots WHERE entity >= ? AND entity < ? AND deleted = 0"
-    return sum(sql.all(statement, *each)[0][0] for each in readable(query.type, query.prefix, sees).ranges)
+    return sum(sql.all(statement, *each)[0][0] for each in readable(query.type, sees, query.prefix).ranges)
 
 
 def _tallied(matches: Matches, counts: Tally) -> Plan[list[tuple[GroupKey, Group]]]:

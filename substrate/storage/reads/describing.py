@@ -1,7 +1,7 @@
 """What a store holds, as far as the caller may read it: the types, and one type's fields and schema."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 from itertools import chain, islice
 
 from substrate.model import jsontext, paging
@@ -38,13 +38,10 @@ def page(sql: Sql, asked: TypesQuery, sees: Sees) -> Page[TypeSummary]:
     return Page[TypeSummary](items=items, next=paging.to_cursor(items[-1].type) if len(found) > len(items) else None)
 
 
-def _types(sql: Sql, after: str, sees: Sees) -> Iterator[str]:
+def _types(sql: Sql, after: str, sees: Sees) -> Iterable[str]:
     if sees and not sees.grant.everything:
-        yield from sorted(type for type in sees.grant.types if type > after)
-        return
-    after = max(after, "`")  # This sorts after the store's own types, which begin with _, and before all others.
-    while row := sql.one("SELECT type FROM snapshots WHERE type > ? ORDER BY type LIMIT 1", after):
-        yield (after := row[0])
+        return sorted(type for type in sees.grant.types if type > after)
+    return snapshots.ordinary_types(sql, after)
 
 
 def _all_of(type: str, order: str | None = None) -> Query:

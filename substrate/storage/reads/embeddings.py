@@ -8,6 +8,7 @@ from substrate.errors import Conflict
 from substrate.model import names, paging
 from substrate.model.embeddings import NewEmbeddings
 from substrate.model.limits import MAX_PAGE
+from substrate.model.name_ranges import following, readable
 from substrate.model.records import SearchPage
 from substrate.storage.database import Sql
 from substrate.storage.reads import search
@@ -52,10 +53,10 @@ def page(
 
     def scored(low: str, high: str) -> Iterator[tuple[float, str]]:
         while rows := sql.all(_VECTORS, low, high, 4 * dimensions):
-            low = search.just_after(rows[-1][0])
+            low = following(rows[-1][0])
             if rows := [row for row in rows if not sees or sees(row[0])]:
                 yield from zip(score([vector for _, vector in rows]), (entity for entity, _ in rows), strict=True)
 
-    every = (each for low, high in search.ranges(type, sees) for each in scored(low, high))
+    every = (each for low, high in readable(type, sees).ranges for each in scored(low, high))
     nearest = heapq.nlargest(search.offset(after) + limit + 1, every)
     return search.results(sql, (entity for _, entity in nearest), after, limit)

@@ -7,13 +7,14 @@ from typing import Any
 from substrate.model import index_keys, states
 from substrate.model.grants import beginning_with
 from substrate.model.limits import PAGE_BYTES
+from substrate.model.name_ranges import Names
 from substrate.model.paging import Sees
 from substrate.model.query import Query, SortKey
 from substrate.model.records import Page, Snapshot
 from substrate.model.where import UPDATED
 from substrate.storage.database import Sql, chunks, marks
 from substrate.storage.racing import Plan, race
-from substrate.storage.reads.matching import Finder, Matches, Names, refuse_unknown_names
+from substrate.storage.reads.matching import Finder, Matches, refuse_unknown_names
 
 _ROWS_AT_ONCE = 128
 
@@ -82,7 +83,7 @@ def _place(query: Query) -> tuple[bytes, str] | None:
 
 
 def _first(query: Query, matches: Matches, count: int) -> Plan[list[SortKey]]:
-    """For matches that come in the query's order, but for numbers so long that an index rounds them."""
+    """For matches that come in the query's order. An index rounds very long numbers, so those are read and sorted."""
     keys = []
     for match in matches:
         if match is None:

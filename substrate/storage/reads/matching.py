@@ -3,18 +3,17 @@
 Each way gives the same matches, in its own order. It gives None between steps, so that `racing` can try several.
 """
 
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from substrate.model import index_keys, jsontext, states
-from substrate.model.grants import Range, beginning_with, only
 from substrate.model.index_keys import Span
 from substrate.model.limits import MAX_POSITION
+from substrate.model.name_ranges import Names, following, readable
 from substrate.model.paging import Sees
 from substrate.model.principals import THREAD
 from substrate.model.query import Query
-from substrate.model.where import MISSING, UPDATED, Condition, find, unknown_name
+from substrate.model.where import MISSING, UPDATED, Condition, Where, find, unknown_name
 from substrate.storage.database import Row, Sql, chunks, marks
 from substrate.storage.tables import field_indexes
 
@@ -22,7 +21,6 @@ STEP_ROWS = 128  # a step decodes this many entities,
 STEP_KEYS = 1024  # or passes over this many without decoding them,
 STEP_RANGES = 8  # or looks into this many ranges of names
 _MAX_NEEDLES = 20
-_ORDINARY: Range = ("a", "{")  # every name but the store's own, which begin with _
 
 
 class Match(NamedTuple):
@@ -33,44 +31,6 @@ class Match(NamedTuple):
 
 
 Matches = Iterator[Match | None]
-
-
-class Names:
-    """Ranges of names, in order. Whoever needs only the first few by name lowers `end` as it finds them."""
-
-    def __init__(self, ranges: Iterable[Range], start: str = "", end: str = "{") -> None:
-        clipped = ((max(low, start), min(high, end)) for low, high in ranges)
-        self.ranges = [(low, high) for low, high in clipped if low < high]
-        self.end = end
-        self._edges = [edge for each in self.ranges for edge in each]
-
-    def __contains__(self, name: str) -> bool:
-        return name < self.end and bisect_right(self._edges, name) % 2 == 1
-
-    def after(self, name: str) -> str | None:
-        """The least text that a later name among them could be."""
-        if name in self:
-            return following(name)
-        at = bisect_right(self._edges, name)
-        return self._edges[at] if name < self.end and at < len(self._edges) else None
-
-    def before(self, name: str) -> str:
-        """A text that all earlier names among them are less than."""
-        at = bisect_right(self._edges, name)
-        return name if at % 2 else self._edges[at - 1] if at else ""
-
-
-def following(name: str) -> str:
-    return only(name)[1]
-
-
-def readable(type: str | None, prefix: str, sees: Sees) -> Names:
-    """The names that a grant covers. Whether the caller takes part in a thread is still for `sees` to say."""
-    if type is not None:
-        return Names(sees.grant.ranges(type) if sees else [beginning_with(f"{type}/")], *beginning_with(prefix))
-    if sees is None or sees.grant.everything:
-        return Names([_ORDINARY])
-    return Names(sorted(each for type in sees.grant.types for each in sees.grant.ranges(type)))
 
 
 def refuse_unknown_names(sql: Sql, query: Query, used: Sequence[str], sees: Sees) -> None:
@@ -86,7 +46,7 @@ def refuse_unknown_names(sql: Sql, query: Query, used: Sequence[str], sees: Sees
 class Finder:
     def __init__(self, sql: Sql, query: Query, sees: Sees, *, uses_fields: bool, uses_time: bool = False) -> None:
         self._sql, self._query, self._sees = sql, query, sees
-        self.names = readable(query.type, query.prefix, sees)
+        self.names = readable(query.type, sees, query.prefix)
         self._uses_fields = uses_fields or query.where.reads_fields
         self._uses_time = uses_time or query.where.reads_time
         fields = "fields" if self._uses_fields else "NULL"
@@ -94,8 +54,8 @@ class Finder:
         self._select = f"SELECT entity, position, {fields}, {state} FROM snapshots"
         self._filter = sql.contains("state") if query.conflicts else "deleted = 0"
         self._parameters = [states.CONFLICT_MARK] if query.conflicts else []
-        for condition in query.where.conditions:
-            self.require(_needles(condition))
+        for needles in _requirements(query.where):
+            self.require(needles)
         if sees and sees.participant and query.type == THREAD:
             self.require([jsontext.encode(sees.participant)])
 
@@ -109,9 +69,9 @@ class Finder:
         """The indexes that narrow or order this query, by field, each with where in it the matches lie."""
         query, found = self._query, dict[str, tuple[int, list[Span]]]()
         # An index leaves out deleted entities, and those may have conflicts.
-        if query.type and not query.conflicts and (query.where.conditions or query.order not in (None, UPDATED)):
+        if query.type and not query.conflicts and (query.where.reads_fields or query.order not in (None, UPDATED)):
             for field, id in field_indexes.ready(self._sql, query.type).items():
-                if (spans := index_keys.spans(query.where.conditions, field)) is not None:
+                if (spans := index_keys.spans(query.where, field)) is not None:
                     found[field] = id, spans
                 elif field == query.order:
                     found[field] = id, [index_keys.EVERY_KEY]
@@ -151,7 +111,7 @@ class Finder:
                 yield from self._named([entity for _, entity in rows], names)
                 if len(rows) < wanted:
                     break
-                # Skip the others' entities that have the same value.
+                # Of the entities with this value, skip to the next whose name is wanted.
                 value, entity = rows[-1]
                 name = names.before(entity) if descending else names.after(entity)
                 place = (index_keys.following(value), "") if name is None else (value, name)
@@ -207,6 +167,17 @@ class Finder:
             updated_ms = states.updated_at(state) if self._uses_time else 0
             if query.where.matches(fields, updated_ms) and (sees is None or sees(entity)):
                 yield Match(entity, position, fields, updated_ms)
+
+
+def _requirements(where: Where) -> list[list[bytes]]:
+    """Lists of needles. The encoded fields of a match hold at least one from each list."""
+    required = [needles for condition in where.conditions if (needles := _needles(condition))]
+    alternatives = [_requirements(alternative) for alternative in where.alternatives]
+    if alternatives and all(alternatives):
+        any_of = [needle for each in alternatives for needle in min(each, key=len)]
+        if len(any_of) <= _MAX_NEEDLES:
+            required.append(any_of)
+    return required
 
 
 def _needles(condition: Condition) -> list[bytes]:

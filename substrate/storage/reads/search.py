@@ -11,8 +11,8 @@ from itertools import chain, islice, repeat
 from typing import NamedTuple
 
 from substrate.model import jsontext, paging, words
-from substrate.model.grants import Range, beginning_with
 from substrate.model.limits import MAX_PAGE, check_number
+from substrate.model.name_ranges import following, readable
 from substrate.model.records import SearchPage
 from substrate.storage.database import Sql, chunks, marks
 from substrate.storage.racing import Plan, race
@@ -31,7 +31,6 @@ _STEP_BYTES = 64 * 2**10
 _STEP_POSITIONS = 2000
 _STEP_USES = 1000
 
-_ORDINARY_NAMES = ("a", "{")  # Every type but the store's own begins with a small letter.
 _SNAPSHOTS = f"""
     SELECT entity, deleted, fields FROM snapshots WHERE entity >= ? AND entity < ?
     ORDER BY entity LIMIT {_STEP_SNAPSHOTS}
@@ -77,17 +76,6 @@ def offset(after: str | None) -> int:
     return check_number("after", paging.from_cursor(after, int)[0], 0, MAX_RESULTS) if after else 0
 
 
-def ranges(type: str | None, sees: paging.Sees) -> list[Range]:
-    """The names that a search covers, in order."""
-    if sees and (type or not sees.grant.everything):
-        return sorted(each for name in ([type] if type else sees.grant.types) for each in sees.grant.ranges(name))
-    return [beginning_with(f"{type}/") if type else _ORDINARY_NAMES]
-
-
-def just_after(entity: str) -> str:
-    return f"{entity}\x01"
-
-
 @dataclass
 class _Search:
     """Each plan gives the first `needed` matches, and whether some may be missing."""
@@ -102,7 +90,7 @@ class _Search:
     def by_scan(self) -> Plan[tuple[list[str], bool]]:
         found = []
         work = 0
-        for low, high in ranges(self.type, self.sees):
+        for low, high in readable(self.type, self.sees).ranges:
             while True:
                 rows = self.sql.all(_SNAPSHOTS, low, high)
                 for entity, deleted, fields in rows:
@@ -115,7 +103,7 @@ class _Search:
                     work %= _STEP_BYTES
                 if len(rows) < _STEP_SNAPSHOTS:
                     break
-                low = just_after(rows[-1][0])
+                low = following(rows[-1][0])
         return found, False
 
     def by_index(self) -> Plan[tuple[list[str], bool]]:

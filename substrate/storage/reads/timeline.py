@@ -7,8 +7,8 @@ from substrate.model import entries, paging
 from substrate.model.limits import MAX_POSITION
 from substrate.model.records import Observation, Page
 from substrate.storage.database import Sql
-from substrate.storage.tables import log, narrowing
-from substrate.storage.tables.narrowing import Clause, Stretch
+from substrate.storage.tables import log, narrowing, snapshots
+from substrate.storage.tables.stretches import Clause, Stretch
 
 _KEY = ("observed_at", "position")
 
@@ -44,4 +44,4 @@ def page(sql: Sql, span: Span, after: str | None, limit: int, sees: paging.Sees 
 def _types(sql: Sql, span: Span, sees: paging.Sees) -> Iterable[str]:
     if span.types:
         return filter(sees.grant.touches, span.types) if sees else span.types
-    return sees.grant.types if sees and not sees.grant.everything else narrowing.ordinary_types(sql)
+    return sees.grant.types if sees and not sees.grant.everything else snapshots.ordinary_types(sql)

@@ -9,7 +9,7 @@ from substrate.model.grants import Reach
 from substrate.model.paging import Sees
 from substrate.storage.database import Sql, marks
 from substrate.storage.tables import log, narrowing
-from substrate.storage.tables.narrowing import ANY, Clause, Stretch, by_position
+from substrate.storage.tables.stretches import ANY, Clause, Stretch, by_position
 
 
 def page(sql: Sql, scope: Scope, after: int, limit: int, sees: Sees = None) -> EventPage:

@@ -11,9 +11,7 @@ A page thus never costs much more than the walk, and reading a whole log in page
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any, NamedTuple
 
 from substrate.model import jsontext
 from substrate.model.grants import Range, Reach, only
@@ -22,70 +20,14 @@ from substrate.model.paging import Sees
 from substrate.model.principals import THREAD
 from substrate.storage.database import Row, Sql, chunks, marks
 from substrate.storage.racing import Plan, race
-from substrate.storage.tables import log
+from substrate.storage.tables import log, snapshots
+from substrate.storage.tables.stretches import ANY, Clause, Stretch
 
 WINDOW_ROWS = 512
 _BATCH_RANGES = 32  # looking up this many ranges costs about as much as a full window
 _FILTER_RANGES = 16  # each costs a comparison for each row of the walk
 _BY_ENTITY = "entity, version"
 _COLUMNS = "position, observed_at, version, entity, type, target, target_type"
-
-
-class Clause(NamedTuple):
-    """A piece of SQL with its parameters."""
-
-    text: str
-    parameters: Row = ()
-
-    def __and__(self, other: "Clause") -> "Clause":
-        return Clause(f"{self.text} AND {other.text}", self.parameters + other.parameters)
-
-
-ANY = Clause("1 = 1")
-
-
-@dataclass(frozen=True)
-class Stretch:
-    """Rows that lie side by side in one index: those `within` it whose `key` is past `after`."""
-
-    within: Clause
-    key: tuple[str, ...]
-    after: Row
-    descending: bool = False
-    type: str | None = None  # set if all the rows have this type
-    led_by: str | None = None  # a column to order by before the key, although it has one value
-    wanted: Clause = ANY  # a further condition, which the index does not serve
-    ends_at: Row | None = None  # a place from which on `wanted` is false, so that the walk can stop
-    not_types: tuple[str, ...] = ()  # types that `wanted` rules out, so that the gather can skip them
-    both_ends: bool = False  # whether a link is hidden from a caller who may not read its target
-
-    @property
-    def of_one_entity(self) -> bool:
-        return self.key == ("version",)
-
-    @property
-    def place(self) -> str:
-        """Numbers that rise along the stretch, to merge it with others by. The last is the position, or minus that."""
-        return ", ".join(
-            f"-{it}" if self.descending else it for it in (("position",) if self.of_one_entity else self.key)
-        )
-
-    @property
-    def order(self) -> str:
-        columns = (self.led_by, *self.key) if self.led_by else self.key
-        return ", ".join(f"{column} DESC" if self.descending else column for column in columns)
-
-    def past(self, sql: Sql, key: Row) -> list[Clause]:
-        """The rows that are left after a key, in parts to read one after another."""
-        return [self.within & Clause(*part) for part in sql.past(self.key, key, "<" if self.descending else ">")]
-
-
-def by_position(column: str, value: str, after: int, **options: Any) -> Stretch:
-    """The rows after a position that have a value, through the index on that column and the position.
-
-    Given `=`, PostgreSQL may read the whole log in order and filter it. With `IN`, only that index has the order.
-    """
-    return Stretch(Clause(f"{column} IN (?, ?)", (value, value)), ("position",), (after,), led_by=column, **options)
 
 
 def first(sql: Sql, stretches: Iterable[Stretch], limit: int, sees: Sees) -> list[int]:
@@ -137,14 +79,11 @@ def sizes(sql: Sql, positions: list[int], *, bodies: bool = False) -> list[tuple
     return [(position, found[position]) for position in positions]
 
 
-def ordinary_types(sql: Sql) -> Iterator[str]:
-    type = "`"  # after the underscore of the store's own types, and before the letters
-    while type := sql.all("SELECT min(type) FROM snapshots WHERE type > ?", type)[0][0]:
-        yield type
-
-
 def _in_order(sql: Sql, stretch: Stretch, limit: int, sees: Sees) -> Iterator[tuple[Row, bool]]:
-    """At least the first `limit` readable places, each with True. With False, a place that the walk has passed."""
+    """The places of at least the first `limit` readable rows, each with True.
+
+    A place with False only says how far the walk has come, so that the merge can turn to another stretch.
+    """
     rival = _first_gathered(sql, stretch, limit, sees) if sees and _is_narrowed(stretch, sees) else None
     for window, end in _walk(sql, stretch, sees, WINDOW_ROWS if sees else limit):
         for row in sorted(sql.all(f"SELECT {stretch.place}, entity, target {window.text}", *window.parameters)):
@@ -242,11 +181,11 @@ def _histories(
 def _own_names(sql: Sql, stretch: Stretch, reach: Reach) -> Iterator[Sequence[Range] | None]:
     """Where the caller's entities are, in batches, with a None between each two pieces of work."""
     grant = reach.grant
-    types = {stretch.type} if stretch.type else set(ordinary_types(sql) if grant.everything else grant.types)
+    types = {stretch.type} if stretch.type else set(snapshots.ordinary_types(sql) if grant.everything else grant.types)
     types -= set(stretch.not_types)
-    searched = types & {THREAD} if reach.participant else set()
-    yield from _batches([names for type in sorted(types - searched) for names in grant.ranges(type)])
-    for batch in _batches(grant.ranges(THREAD) if searched else []):
+    threads = types & {THREAD} if reach.participant else set()  # A grant alone does not say which of these are its own.
+    yield from _batches([names for type in sorted(types - threads) for names in grant.ranges(type)])
+    for batch in _batches(grant.ranges(THREAD) if threads else []):
         if batch is None:
             yield None
         for names in batch or ():

@@ -1,6 +1,6 @@
 """The stored snapshots: each entity's current one, and one every few versions so that the past is quick to reach."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from substrate.model import jsontext, names, states
@@ -49,6 +49,13 @@ def fields(sql: Sql, entity: str) -> dict[str, Any]:
     """Only the current fields, which are much quicker to decode than the whole state."""
     row = sql.one("SELECT fields FROM snapshots WHERE entity = ?", entity)
     return jsontext.decode(row[0]) if row else {}
+
+
+def ordinary_types(sql: Sql, after: str = "") -> Iterator[str]:
+    """The types that have an entity, in order, without the store's own."""
+    type = max(after, "`")  # This sorts after the store's own types, which begin with _, and before all others.
+    while type := sql.all("SELECT min(type) FROM snapshots WHERE type > ?", type)[0][0]:
+        yield type
 
 
 def at_version(sql: Sql, entity: str, version: int) -> State:
