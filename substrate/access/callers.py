@@ -97,9 +97,9 @@ class Member(Caller):
         if names.type_of(entity) == THREAD:
             self._check_thread(states, write)
 
-    def may_erase(self, states: States, entity: str) -> bool:
+    def may_erase(self, fields_of: Callable[[str], Fields], entity: str) -> bool:
         return self.admin.covers(entity) and (
-            names.type_of(entity) != THREAD or self._is_among(states(entity).fields.get("participants"))
+            names.type_of(entity) != THREAD or self._is_among(fields_of(entity).get("participants"))
         )
 
     def _sees(self, fields_of: Callable[[str], Fields], entity: str) -> bool:

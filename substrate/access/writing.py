@@ -4,25 +4,27 @@ import asyncio
 import hashlib
 import secrets
 from collections.abc import Sequence
+from functools import partial
 
 from substrate.access.callers import Guest, Member
 from substrate.appending import assemble
-from substrate.errors import Forbidden, IdempotencyConflict, SubstrateError, Unauthorized, Unavailable
+from substrate.errors import Forbidden, IdempotencyConflict, RateLimited, SubstrateError, Unauthorized, Unavailable
 from substrate.model import names
+from substrate.model.grants import Reach
 from substrate.model.limits import StoreLimits
 from substrate.model.records import Receipt
 from substrate.model.writes import Write, WriteLike, check_guest_writes, locate
 from substrate.storage.commit.append import Append, Batch
 from substrate.storage.database import Sql
 from substrate.storage.engine import Engine
-from substrate.storage.tables import credentials
+from substrate.storage.tables import credentials, snapshots
 
 SECRET_KEY_CHARACTERS = 32
 
 # What a receipt shows to a principal that may write the entity but not read it.
 _BLIND = {"version": 0, "changed": [], "shadowed": [], "fields": None}
 # These errors reveal nothing of the entity, so such a principal gets them as they are.
-_TELL_NOTHING = (Unauthorized, Forbidden, IdempotencyConflict, Unavailable)
+_TELL_NOTHING = (Unauthorized, Forbidden, IdempotencyConflict, RateLimited, Unavailable)
 
 
 async def write_as_member(
@@ -37,11 +39,11 @@ async def write_as_member(
         if batch.state(write.entity).version:
             existing.add(write.entity)
 
-    def may_erase(batch: Batch, fork: str) -> bool:
-        return member.may_erase(batch.state, fork)
+    def erasable(sql: Sql) -> Reach:
+        return Reach(member.admin, partial(member.may_erase, partial(snapshots.fields, sql)))
 
     try:
-        receipts = await engine.append(request._replace(proof=proof, guard=guard, may_erase=may_erase))
+        receipts = await engine.append(request._replace(proof=proof, guard=guard, erasable=erasable))
     except SubstrateError as error:
         index = error.details.get("index", 0)
         write = writes[index]

@@ -20,15 +20,16 @@ def check(entity: str, before: State, after: State, limits: StoreLimits) -> None
     if len(names) <= len(before.registers) or len(names) == len(after.fields):
         return
     room = max(2 * limits.snapshot_bytes, _LEAST_ROOM)
-    # One that is past the bound already, through a peer or an earlier release, has room up to its next multiple.
+    # Only a write that crosses a multiple of the room is refused. So an entity that a peer or an earlier release
+    # took past the bound can still get some new names.
     if _size(names) // room == _size(before.registers) // room:
         return
     unset = names.keys() - after.fields.keys()
     if _size(unset) > room // 4:
         raise TooLarge(
             f"{entity} would remember {len(names):,} field names, {len(unset):,} of them unset, and has no room for "
-            "new ones. Nothing was written. Keep names that come and go as keys inside one field, or carry on in a "
-            "fork, which starts without the unset ones.",
+            "new ones. Nothing was written. Keep names that come and go as keys inside one field, carry on in a "
+            "fork, which starts without the unset ones, or raise the store's limit snapshot_bytes.",
             entity=entity,
         )
 

@@ -7,15 +7,15 @@ more, so a large group costs about as many statements as one write.
 from __future__ import annotations
 
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import NamedTuple
 
-from substrate.errors import HasForks, SubstrateError, TooLarge
+from substrate.errors import SubstrateError
 from substrate.model import admission, entries, jsontext, names, times, updates
 from substrate.model.admission import Draft
 from substrate.model.entries import Entry
+from substrate.model.grants import Reach
 from substrate.model.header import (
     CHAIN_START,
     SALT_BYTES,
@@ -34,7 +34,8 @@ from substrate.model.replicas import Arrival
 from substrate.model.writes import ForkSource, Write, locate
 from substrate.storage.commit import arrivals, forks, schema_checks
 from substrate.storage.commit.allowance import Allowance
-from substrate.storage.database import Sql, WouldWait, chunks, marks, savepoint
+from substrate.storage.commit.keys import Key, UsedKeys
+from substrate.storage.database import Sql, WouldWait, savepoint
 from substrate.storage.tables import erasure, field_indexes, history, links, log, snapshots
 from substrate.storage.tables.origins import Origin
 
@@ -49,10 +50,13 @@ class Append(NamedTuple):
     proof: bytes | None = None
     key_owner: str | None = None  # whose idempotency keys these are, if not the writer's
     guard: Callable[[Batch, Write], None] | None = None  # may refuse each write, a cascaded one too
-    may_erase: Callable[[Batch, str], bool] | None = None  # which forks an erase takes account of, if not all
+    erasable: Callable[[Sql], Reach] | None = None  # what the writer may erase, if not everything
     then: Callable[[Sql, list[Receipt]], None] | None = None  # shares the transaction, and may still refuse
     arrivals: Sequence[Arrival] = ()  # observations from a peer; only the new ones get a receipt
     allow: Callable[[Batch, Arrival], None] | None = None  # may refuse each arrival that is new here
+
+    def key_of(self, write: Write) -> Key | None:
+        return Key(self.key_owner or self.writer.id, write.idempotency_key) if write.idempotency_key else None
 
     @property
     def erases(self) -> bool:
@@ -89,7 +93,8 @@ class Batch:
         entities |= {_policy_of(entity) for entity in entities}
         entities.update(arrival.header.entity for request in requests for arrival in request.arrivals)
         self._states = snapshots.load(sql, list(entities), recent)
-        self._keys = _used_keys(sql, requests)
+        keys = [request.key_of(draft.write) for request in requests for draft in request.drafts]
+        self._keys = UsedKeys.among(sql, filter(None, keys))
         self._pending: list[_Staged] = []
         self._salts = _salts(sum([len(request.drafts) for request in requests]))
 
@@ -142,10 +147,9 @@ class Batch:
         write = draft.write
         if request.guard:
             request.guard(self, write)
-        key = (request.key_owner or request.writer.id, write.idempotency_key) if write.idempotency_key else None
-        if key and (first := self._keys.get(key)):
-            admission.check_replay(draft, first)
-            return entries.receipt(first, read_header(first.header), replayed=True, updated=write.updated)
+        key = request.key_of(write)
+        if key and (first := self._keys.first_use(key)):
+            return self._replay(draft, first, allowance)
 
         before = self.state(write.entity)
         with allowance.checking() if draft.where else _NOT_TIMED:
@@ -160,6 +164,7 @@ class Batch:
         elif write.op == "erase" and not cascaded:
             self._erase_forks(request, write, allowance)
         encoded = jsontext.encode(change) if draft.updates or "copied" in change else draft.change
+        # A digest that was made ahead is of the draft as it was, and without a proof.
         ahead = draft.salted if encoded is draft.change and not request.proof else None
         payload = Payload(ahead[0] if ahead else next(self._salts), encoded, draft.body, request.proof)
         digest = ahead[1] if ahead else payload.digest()
@@ -168,12 +173,8 @@ class Batch:
         admission.check_size(write.entity, before, after, self._limits)
         if draft.updates:
             allowance.record(len(encoded))
-        schema = self.state(_policy_of(write.entity)).fields.get("schema")
-        if schema is not None and write.op in ("observe", "correct", "fork"):
-            if self._at_once:  # Checking a schema can be slow, and the last group's receipts are waiting.
-                raise WouldWait
-            with allowance.checking():
-                allowance.checked_seconds += schema_checks.check(request.writer, write.entity, schema, after)
+        if write.op in ("observe", "correct", "fork"):
+            self._check_schema(request.writer, write.entity, after, allowance)
 
         header_bytes = header.encode()
         entry = Entry(
@@ -181,7 +182,7 @@ class Batch:
             after.version,
             *entries.indexed(header, change),
             foreign_id=None,
-            key_owner=key[0] if key else None,
+            key_owner=key.owner if key else None,
             idempotency_key=write.idempotency_key,
             changed=jsontext.encode(changed),
             chain=extend_chain(self._chain, header.seq, header_bytes),
@@ -195,8 +196,25 @@ class Batch:
         )
         self._stage(_Staged(entry, before, after), header, scrub=write.scrub and not self._scrub_later)
         if key:
-            self._keys[key] = entry
+            self._keys.add(key, entry)
         return entries.receipt(entry, header, replayed=False, updated=write.updated)
+
+    def _replay(self, draft: Draft, first: Entry, allowance: Allowance) -> Receipt:
+        write = draft.write
+        admission.check_replay(draft, first)
+        if draft.updates:
+            allowance.record(len(first.change or b""))
+        if write.op == "erase" and write.scrub and not self._scrub_later:  # The first one may have deferred its scrub.
+            erasure.owe_scrub(self.sql, write.entity)
+        return entries.receipt(first, read_header(first.header), replayed=True, updated=write.updated)
+
+    def _check_schema(self, writer: Writer, entity: str, after: State, allowance: Allowance) -> None:
+        if (schema := self.state(_policy_of(entity)).fields.get("schema")) is None:
+            return
+        if self._at_once:  # Checking a schema can be slow, and the last group's receipts are waiting.
+            raise WouldWait
+        with allowance.checking():
+            allowance.checked_seconds += schema_checks.check(writer, entity, schema, after)
 
     def _receive(self, request: Append, arrival: Arrival) -> Receipt:
         """Stage a peer's observation. Its origin checked `expect`, schemas and limits, so they are not checked here."""
@@ -262,7 +280,7 @@ class Batch:
             self.flush()
             erasure.destroy(self.sql, entry.entity, entry.position, scrub=scrub)
             if not staged.before.erased:
-                self._keys = {key: used for key, used in self._keys.items() if used.entity != entry.entity}
+                self._keys.forget(entry.entity)
 
     def _inherit(self, source: ForkSource) -> tuple[Change, Inherited]:
         self.flush()  # the source may have been written in this very batch
@@ -272,22 +290,10 @@ class Batch:
 
     def _erase_forks(self, request: Append, write: Write, allowance: Allowance) -> None:
         self.flush()
-        living = forks.living(self.sql, write.entity)
-        if request.may_erase:  # Someone else's fork must neither hold up the erasure, nor show in its outcome.
-            living = [fork for fork in living if request.may_erase(self, fork)]
-        if len(living) > (most := self._limits.array_writes):
-            raise TooLarge(
-                f"{write.entity} has more than {most:,} forks. Erase some of them first.", entity=write.entity
-            )
-        if living and not write.cascade:
-            raise HasForks(
-                f"{write.entity} has forks, which hold copies of its fields. Nothing was erased. "
-                "Erase them first, or ask for a cascade.",
-                entity=write.entity,
-            )
+        erasable = request.erasable(self.sql) if request.erasable else None
         # The signature was over the first entity's erase, so it proves nothing about these.
         writer = request.writer.model_copy(update={"tier": "token"}) if request.proof else request.writer
-        for fork in reversed(living):
+        for fork in forks.to_erase(self.sql, write, erasable, self._limits.array_writes):
             [draft] = admission.draft(
                 [Write(entity=fork, op="erase", kind=write.kind, cascade=True, scrub=write.scrub)], self._limits
             )
@@ -307,7 +313,7 @@ class Batch:
             if writes_early:
                 self.flush()
                 undo.enter_context(savepoint(self.sql))
-            before = self._position, self._chain, dict(self._states), dict(self._keys), list(self._pending)
+            before = self._position, self._chain, dict(self._states), self._keys.copy(), list(self._pending)
             try:
                 yield
             except SubstrateError:
@@ -325,19 +331,3 @@ def _salts(expected: int) -> Iterator[bytes]:
 
 def _policy_of(entity: str) -> str:
     return f"_policy/{names.type_of(entity)}"
-
-
-def _used_keys(sql: Sql, requests: Sequence[Append]) -> dict[tuple[str | None, str | None], Entry]:
-    wanted = defaultdict(list)
-    for request in requests:
-        for draft in request.drafts:
-            if draft.write.idempotency_key:
-                wanted[request.key_owner or request.writer.id].append(draft.write.idempotency_key)
-    return {
-        (entry.key_owner, entry.idempotency_key): entry
-        for owner, keys in wanted.items()
-        for some in chunks(keys)
-        for entry in log.select(
-            sql, f"key_owner = ? AND idempotency_key IN ({marks(len(some))})", owner, *some, bodies=True
-        )
-    }

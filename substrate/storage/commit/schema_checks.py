@@ -8,7 +8,6 @@ import atexit
 import math
 import os
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -21,6 +20,7 @@ from substrate.model import jsontext, schemas
 from substrate.model.merge import State
 from substrate.model.principals import OPERATOR
 from substrate.model.records import Writer
+from substrate.storage.children import Child
 
 SECONDS = 0.25  # of processor time, for fields of up to `_BYTES`, and in proportion for larger ones
 _BYTES = 256 * 2**10
@@ -28,7 +28,7 @@ _BYTES = 256 * 2**10
 _SLOW_SECONDS = 0.01
 _SHARE = 0.1
 _BURST_SECONDS = 0.5
-_paid_off_at: dict[str, float] = {}  # by writer, on the monotonic clock
+_paid_off_at: dict[str, float] = {}  # when each writer is back within its share, on the monotonic clock
 
 
 def check(writer: Writer, entity: str, schema: Mapping[str, Any], state: State) -> float:
@@ -77,17 +77,16 @@ class _Helper:
 
     def forget(self) -> None:
         self._lock = threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Child | None = None
 
     def ask(self, question: Any) -> Any:
         with self._lock:
             for _ in range(2):  # The helper may have been ended since the last question.
                 with suppress(OSError, ValueError):
-                    process = self._process = self._process or _start()
-                    assert process.stdin and process.stdout
-                    process.stdin.write(jsontext.encode(question) + b"\n")
-                    process.stdin.flush()
-                    return jsontext.decode(process.stdout.readline())
+                    process = self._process = self._process or Child(serve)
+                    process.questions.write(jsontext.encode(question) + b"\n")
+                    process.questions.flush()
+                    return jsontext.decode(process.answers.readline())
                 self.stop()
         raise Unavailable(
             "The process that checks this type's schema did not answer. Nothing was written. "
@@ -97,26 +96,20 @@ class _Helper:
     def stop(self) -> None:
         if process := self._process:
             self._process = None
-            with suppress(OSError), process:  # Closing its input ends the process that it forked.
-                process.kill()
-
-
-def _start() -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-        start_new_session=True,  # so that Ctrl-C reaches only the store, which then finishes its writes
-    )
+            process.end()
 
 
 def serve() -> None:
     """The helper. A fork of it does the checking, since another fork is much quicker to start than another Python."""
+    # A program's ignored and blocked signals are inherited, and the time limit depends on these two.
+    for number in (signal.SIGPROF, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # If the store has gone, end without a traceback.
     while child := os.fork():
         if os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) != -signal.SIGPROF:
             return
-        _answer(None)
+        _answer(None)  # The fork ran out of time.
     for line in sys.stdin.buffer:
         _answer(_timed_check(*jsontext.decode(line)))
 

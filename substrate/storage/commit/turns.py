@@ -1,7 +1,7 @@
 """Which waiting requests go in the next transaction, so that no caller keeps the write lock from the others.
 
 Each caller's requests keep their order, and callers take turns. Small requests share a transaction of bounded weight.
-A large one has its own, and small ones that are waiting then get as much of the lock before the next large one does.
+A large one has a transaction of its own. After it, waiting small ones of the same total weight go before the next.
 """
 
 from collections import deque
@@ -33,7 +33,7 @@ def weight_of(work: Work | ScrubThrough) -> int:
 class Turns(Generic[T]):
     def __init__(self) -> None:
         self._lines: dict[str | None, deque[tuple[T, int]]] = {}  # The caller whose turn is next comes first.
-        self._owed = 1  # the weight of small requests that may still pass a large one
+        self._owed = 1  # the weight of small requests that may still go ahead of a waiting large one
 
     def __bool__(self) -> bool:
         return bool(self._lines)

@@ -25,7 +25,7 @@ def destroy(sql: Sql, entity: str, position: int, *, scrub: bool) -> None:
     statement = "INSERT INTO erasures (entity, position, scrubbed) VALUES (?, ?, ?) ON CONFLICT (entity) DO NOTHING"
     if not sql.run(statement, entity, position, OWED if scrub else DEFERRED):
         if scrub:
-            sql.run(f"UPDATE erasures SET scrubbed = {OWED} WHERE entity = ? AND scrubbed = {DEFERRED}", entity)
+            owe_scrub(sql, entity)
         return
     sql.run(
         "UPDATE log SET salt = NULL, change = NULL, proof = NULL, body = NULL, changed = ?, target = NULL, "
@@ -40,6 +40,11 @@ def destroy(sql: Sql, entity: str, position: int, *, scrub: bool) -> None:
         sql.run(f"DELETE FROM {table} WHERE {column} = ?", entity)
     sql.run("DELETE FROM drafts WHERE entity = ?", entity)
     sql.texts.drop(entity)
+
+
+def owe_scrub(sql: Sql, entity: str) -> None:
+    """If the entity's erase deferred its scrub, that is now owed."""
+    sql.run(f"UPDATE erasures SET scrubbed = {OWED} WHERE entity = ? AND scrubbed = {DEFERRED}", entity)
 
 
 def erased(sql: Sql, entities: Collection[str]) -> set[str]:

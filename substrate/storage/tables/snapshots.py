@@ -10,7 +10,7 @@ from substrate.storage.database import Row, Sql, chunks, marks
 
 KEPT_EVERY = 64
 _RECENT_STATES = 256
-_RECENT_BYTES = 8192
+_RECENT_BYTES = 2 * 2**20  # in all, as they are stored
 COLUMNS = ("entity", "type", "position", "deleted", "fields", "state")
 PAST_COLUMNS = ("entity", "version", "fields", "state")
 _NEXT = "SELECT header, change FROM log WHERE entity = ? AND version > ? AND version <= ? ORDER BY version LIMIT ?"
@@ -24,15 +24,21 @@ class Recent:
 
     def __init__(self) -> None:
         self._states: dict[tuple[bytes, bytes], State] = {}
+        self._bytes = 0
 
     def keep(self, fields: bytes, packed: bytes, state: State) -> None:
-        if len(fields) + len(packed) <= _RECENT_BYTES:
-            if len(self._states) >= _RECENT_STATES:
-                self._states.clear()
-            self._states[fields, packed] = state
+        if (size := len(fields) + len(packed)) > _RECENT_BYTES:
+            return
+        if len(self._states) >= _RECENT_STATES or self._bytes + size > _RECENT_BYTES:
+            self._states, self._bytes = {}, 0
+        self._states[fields, packed] = state
+        self._bytes += size
 
     def unpack(self, fields: bytes, packed: bytes) -> State:
-        return self._states.pop((fields, packed), None) or states.unpack(fields, packed)
+        if (state := self._states.pop((fields, packed), None)) is None:
+            return states.unpack(fields, packed)
+        self._bytes -= len(fields) + len(packed)
+        return state
 
 
 def load(sql: Sql, entities: Sequence[str], recent: Recent | None = None) -> dict[str, State]:
