@@ -1,4 +1,5 @@
 import asyncio
+import re
 import sys
 from pathlib import Path
 
@@ -6,6 +7,8 @@ from substrate import connect
 from substrate.operations import OPERATIONS
 
 SCRIPT = Path(__file__).with_name("every_operation.py")
+# Members that our client has gained, as it shows them when a released server says nothing of them.
+NOT_TOLD = re.compile(r', "(target_state|owner|last_result|first_missed|omitted|behind)": (null|false|\[\])')
 
 
 async def test_either_client_gets_from_the_other_server_what_the_release_gets_from_itself(processes, released):
@@ -24,7 +27,7 @@ async def test_either_client_gets_from_the_other_server_what_the_release_gets_fr
     shared = {operation.name for operation in OPERATIONS if f"async def {operation.name}(" in interface}
     assert {name for name, _ in expected} >= shared > {"write_all"}
     assert old_client == expected
-    assert old_server == expected
+    assert [[name, NOT_TOLD.sub("", outcome)] for name, outcome in old_server] == expected
 
 
 async def test_a_released_peer_and_ours_converge_whichever_of_them_syncs(processes, released):
