@@ -11,7 +11,6 @@ import asyncio
 import os
 import pickle
 import select
-import subprocess
 import sys
 import traceback
 from collections.abc import Callable, Hashable
@@ -20,6 +19,7 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 from substrate.errors import SubstrateError, Unavailable
+from substrate.storage.children import Child
 from substrate.storage.pools import FairPool
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ _BROKEN = (OSError, EOFError, pickle.UnpicklingError)
 class Processes:
     def __init__(self) -> None:
         self._pool = FairPool("substrate-process", threads=_PROCESSES, each=1)
-        self._idle: list[_Process] = []
+        self._idle: list[Child] = []
 
     async def run(self, caller: Hashable, work: Callable[..., T], *arguments: Any) -> T:
         """`work` is a function of a module. It may run twice, so it must change nothing."""
@@ -49,16 +49,18 @@ class Processes:
         with suppress(IndexError, *_BROKEN):  # There may be no idle process, or it may have ended.
             return self._ask(self._idle.pop(), work, arguments)
         try:
-            return self._ask(_Process(), work, arguments)
+            return self._ask(Child(serve), work, arguments)
         except _BROKEN as error:
             raise Unavailable(
                 "The server's process for large requests failed. Nothing was written. "
                 "Check the server's memory, or send smaller requests."
             ) from error
 
-    def _ask(self, process: "_Process", work: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    def _ask(self, process: Child, work: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         try:
-            result, error = process.ask(work, arguments)
+            pickle.dump((work, arguments), process.questions)
+            process.questions.flush()
+            result, error = pickle.load(process.answers)
         except BaseException:
             process.end()
             raise
@@ -66,27 +68,6 @@ class Processes:
         if error:
             raise error
         return result
-
-
-class _Process:
-    def __init__(self) -> None:
-        self._popen = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"import {__name__} as this; this.serve()"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,  # Ctrl-C is for the parent, which lets requests under way finish.
-        )
-
-    def ask(self, work: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        assert self._popen.stdin and self._popen.stdout
-        pickle.dump((work, arguments), self._popen.stdin)
-        self._popen.stdin.flush()
-        return pickle.load(self._popen.stdout)
-
-    def end(self) -> None:
-        with suppress(BrokenPipeError), self._popen:
-            self._popen.kill()
 
 
 def serve() -> None:
