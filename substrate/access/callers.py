@@ -14,6 +14,7 @@ from substrate.model import names, times
 from substrate.model.grants import Grant
 from substrate.model.merge import State
 from substrate.model.principals import GUEST, OPERATOR, THREAD, Principal
+from substrate.model.reading import may_read, read_grant
 from substrate.model.records import Tier, Writer
 from substrate.model.writes import Write
 from substrate.storage.clock import now_ms
@@ -56,8 +57,7 @@ class Member(Caller):
         self.write = Grant(principal.write)
         self.admin = Grant(principal.admin)
         self.sync = Grant(principal.sync)
-        # `sync` implies `read`: a peer is sent those entities whole, and follows their events to know when to sync.
-        self.read = Grant([*principal.read, *principal.sync])
+        self.read = read_grant(principal.read, principal.sync)
         self._entity = f"{registry.PRINCIPALS}/{principal.id}"
         self._expires_ms = None if principal.expires_at is None else times.to_ms(principal.expires_at)
 
@@ -103,9 +103,7 @@ class Member(Caller):
         )
 
     def _sees(self, fields_of: Callable[[str], Fields], entity: str) -> bool:
-        return self.read.covers(entity) and (
-            names.type_of(entity) != THREAD or self._is_among(fields_of(entity).get("participants"))
-        )
+        return may_read(self.writer.id, self.read, fields_of, entity)
 
     def _is_among(self, participants: Any) -> bool:
         return isinstance(participants, list) and self.writer.id in participants
