@@ -1,16 +1,17 @@
 """Tools. A function's signature gives its schema, and no argument reaches it without passing that signature."""
 
 import inspect
-import json
 import re
 import typing
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypedDict, Unpack, overload
 
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
+from harness.agents import schemas
+from harness.agents.arguments import Arguments
 from substrate import Invalid, Store
 
 Effect = Literal["read", "idempotent", "at_most_once"]
@@ -20,7 +21,6 @@ ChildStarter = Callable[[str, str, str, Mapping[str, Any]], Awaitable[None]]
 DEFAULT_TIMEOUT_SECONDS = 300
 _MAX_SECONDS = 10 * 366 * 86_400
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-_PROBLEMS_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Tool:
 
     name: str
     description: str
-    input_schema: dict[str, Any]
+    input_schema: dict[str, Any]  # as the model is offered it
     effect: Effect
     timeout_seconds: float
     function: Function
@@ -111,9 +111,9 @@ def tool(function: Function | None = None, /, **options: Unpack[ToolOptions]) ->
         return Tool(
             name=chosen,
             description=inspect.getdoc(function) or "",
-            input_schema=schema,
+            input_schema=schemas.offered(schema),
             function=function,
-            validate=lambda given: _validate(arguments, given),
+            validate=Arguments(arguments, schema).validate,
             context_parameter=context_parameter,
             **settings,
         )
@@ -161,13 +161,3 @@ def _read_signature(function: Function, name: str) -> tuple[type[BaseModel], str
         # Under an alias, a parameter may have a name that pydantic keeps for itself, such as `schema`.
         fields[f"argument_{len(fields)}"] = (Annotated[hint, Field(alias=parameter.name)], default)
     return create_model(name, __config__=ConfigDict(extra="forbid"), **fields), context_parameter
-
-
-def _validate(arguments: type[BaseModel], given: Any) -> dict[str, Any]:
-    try:
-        # Going through JSON also copies, so a tool cannot alter the transcript through its arguments.
-        checked = arguments.model_validate_json(json.dumps(given), strict=True)
-    except ValidationError as error:
-        problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:_PROBLEMS_SHOWN])
-        raise ValueError("; ".join(problems)) from None
-    return {str(each.alias): getattr(checked, name) for name, each in arguments.model_fields.items()}

@@ -5,9 +5,9 @@ import secrets
 from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
-from harness.agents import prompts
+from harness.agents import prompts, schemas
 from harness.agents.agent import Agent, read_prompt
 from harness.agents.tools import Effect
 from harness.providers.model import Json
@@ -36,6 +36,16 @@ class Setup(BaseModel):
     generation: int = 0
     contract: Terms | None = None
     nonce: str  # keeps idempotency keys apart when two stores have a run of one name
+
+    @field_validator("parameters")
+    @classmethod
+    def _acceptable(cls, parameters: Json) -> Json:
+        """The first release recorded schemas as they were declared, even those that the API refuses."""
+        try:
+            tools = [{**each, "input_schema": schemas.mended(each["input_schema"])} for each in parameters["tools"]]
+        except (KeyError, TypeError, AttributeError, RecursionError):
+            return parameters  # It has no tools, or they were written by hand.
+        return {**parameters, "tools": tools}
 
     @classmethod
     def of(cls, agent: Agent, request: str, context: Mapping[str, Any], budget: str | None) -> Self:
@@ -81,7 +91,8 @@ class Setup(BaseModel):
                 return f"the agent {self.agent} no longer has the tool {name}"
             if tools[name].effect != self.effects[name]:
                 return f"the tool {name} was {self.effects[name]} and is now {tools[name].effect}"
-            if not _still_takes(_bare(recorded["input_schema"]), _bare(tools[name].input_schema)):
+            old, new = recorded["input_schema"], tools[name].input_schema
+            if old != new and not _still_takes(_bare(schemas.offered(old)), _bare(schemas.offered(new))):
                 return f"the arguments of the tool {name} have changed"
         return None
 

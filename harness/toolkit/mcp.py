@@ -8,6 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from harness import Tool, tool
+from harness.agents import schemas
+from harness.agents.schema_document import Document
 from harness.agents.tools import DEFAULT_TIMEOUT_SECONDS, Effect, check_seconds
 from substrate import Invalid
 from substrate.json_schema import BrokenSchema, check_schema, problems
@@ -57,8 +59,8 @@ def mcp_tools(
         return replace(
             declared,
             description=offered[name].description or "",
-            input_schema=schema,
             validate=validator(name, schema),
+            input_schema=schemas.offered(schema),
             function=call,
         )
 
@@ -76,10 +78,12 @@ def validator(name: str, schema: dict[str, Any]) -> Callable[[Any], dict[str, An
         check_schema(schema)
     except BrokenSchema as error:
         raise Invalid(f"The tool {name} has a broken schema: it {error} Leave it out with only=[...].") from None
+    document = Document(schema)
 
     def validate(given: Any) -> dict[str, Any]:
         if not isinstance(given, dict):
             raise ValueError("The arguments must be an object.")
+        given = document.with_real_names(given)
         try:
             found = problems(schema, given)
         except BrokenSchema as error:
