@@ -89,7 +89,7 @@ class Triage:
             agent=agents[wanted],
             contract=self._contract,
             repository=repository,
-            pull_requests=PullRequests.of(repository, self._pr_command, self._pr_lookup),
+            pull_requests=await PullRequests.of(repository, self._pr_command, self._pr_lookup),
             model=await self._runs.connect_model(),
             worktrees=self._worktrees,
             claim_seconds=self._seconds,

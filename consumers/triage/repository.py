@@ -92,6 +92,15 @@ class Repository:
         if self.remote is not None:
             await _git(self.folder, "push", "--no-follow-tags", "--", self.remote, f"{commit}:refs/heads/{branch}")
 
+    async def push_addresses(self) -> list[str]:
+        """Where `push` goes: as git resolves it, and then as it is written, before any `insteadOf` applies."""
+        if self.remote is None:
+            return []
+        resolved = await _git(self.folder, "remote", "get-url", "--push", "--", self.remote)
+        written = await _git(self.folder, "config", "--default=", "--get", f"remote.{self.remote}.pushurl")
+        written = written or await _git(self.folder, "config", "--default=", "--get", f"remote.{self.remote}.url")
+        return [resolved, written]
+
     async def _no_filters(self) -> list[str]:
         """A worktree's `.gitattributes` chooses filters, and a filter may be a script in the worktree."""
         keys = (await _git(self.folder, "config", "--list", "--name-only", "-z")).split("\0")
