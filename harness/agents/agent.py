@@ -1,6 +1,6 @@
 """What an author declares. A mistake in a declaration is refused there, before any run exists."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -44,6 +44,9 @@ class Agent:
         for what, value in (("name", self.name), ("model", self.model)):
             if not isinstance(value, str) or not value.strip():
                 raise Invalid(f"An agent's {what} is {value!r}. Give it as text.")
+        self._check_types()
+        if not isinstance(self.tools, Sequence):  # An iterator would be empty by the time that a run read it.
+            object.__setattr__(self, "tools", tuple(self.tools))
         if self.context_window is not None and self.context_window <= self.limits.output_tokens:
             raise Invalid(f"The context_window of the agent {self.name} must be more than its output_tokens.")
         names = set()
@@ -54,6 +57,27 @@ class Agent:
             if given.name in names:
                 raise Invalid(f"The agent {self.name} has two tools named {given.name}. Rename one.")
             names.add(given.name)
+
+    def _check_types(self) -> None:
+        window = self.context_window
+        # A file inside a package is no `Path`, but reads like one.
+        is_prompt = isinstance(self.prompt, str) or hasattr(self.prompt, "read_bytes")
+        for what, fits, remedy in (
+            ("prompt", is_prompt, "text, or the Path of a file"),
+            ("tools", isinstance(self.tools, Iterable) and not isinstance(self.tools, str), "a list of tools"),
+            ("limits", isinstance(self.limits, Limits), "Limits(...)"),
+            ("price", self.price is None or _is_price(self.price), "Price(input=..., output=...)"),
+            ("context_window", window is None or (type(window) in (int, float) and window % 1 == 0), "a whole number"),
+        ):
+            if not fits:
+                raise Invalid(f"The agent {self.name} has {what}={getattr(self, what)!r:.80}. Give {remedy}.")
+
+
+def _is_price(given: object) -> bool:
+    try:
+        return isinstance(Price(**given) if isinstance(given, Mapping) else given, Price)
+    except TypeError:
+        return False
 
 
 def read_prompt(agent: Agent) -> str:

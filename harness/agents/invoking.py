@@ -4,11 +4,14 @@ import asyncio
 import contextlib
 import contextvars
 import inspect
+import itertools
 import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+MAX_YIELDED = 10_000
 
 
 async def bounded(work: Coroutine[Any, Any, T], seconds: float) -> T | BaseException:
@@ -25,9 +28,32 @@ async def bounded(work: Coroutine[Any, Any, T], seconds: float) -> T | BaseExcep
 
 async def invoke(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     if inspect.iscoroutinefunction(function):
-        return await function(**arguments)
-    value = await in_thread(lambda: function(**arguments))
-    return await value if inspect.isawaitable(value) else value
+        value = function(**arguments)
+    else:
+        value = await in_thread(lambda: function(**arguments))
+    value = await value if inspect.isawaitable(value) else value
+    # An async wrapper may hand on a coroutine that it forgot to await. Nothing in that has run yet.
+    return await value if inspect.iscoroutine(value) else value
+
+
+def is_generator(value: Any) -> bool:
+    return inspect.isgenerator(value) or inspect.isasyncgen(value)
+
+
+async def exhaust(generator: Any) -> list[Any]:
+    """Run a plain or async generator to its end, and return what it yielded."""
+    if inspect.isgenerator(generator):
+        items: list[Any] = await in_thread(lambda: list(itertools.islice(generator, MAX_YIELDED + 1)))
+    else:
+        items = []
+        async with contextlib.aclosing(generator):
+            async for item in generator:
+                items.append(item)
+                if len(items) > MAX_YIELDED:
+                    break
+    if len(items) > MAX_YIELDED:
+        raise ValueError(f"The tool was stopped after it had yielded {MAX_YIELDED:,} items.")
+    return items
 
 
 async def in_thread(function: Callable[[], Any]) -> Any:

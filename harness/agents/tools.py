@@ -1,5 +1,6 @@
 """Tools. A function's signature gives its schema, and no argument reaches it without passing that signature."""
 
+import functools
 import inspect
 import re
 import typing
@@ -96,8 +97,9 @@ def tool(function: Function | None = None, /, **options: Unpack[ToolOptions]) ->
 
     def make(function: Function) -> Tool:
         chosen = name or getattr(function, "__name__", "")
-        if not callable(function) or not _NAME.fullmatch(chosen):
+        if not callable(function) or not isinstance(chosen, str) or not _NAME.fullmatch(chosen):
             raise Invalid(f"{function!r} cannot be a tool. Give a function named with 1 to 64 letters, digits, _ or -.")
+        _refuse_generator(function, f"tool {chosen}")
         try:
             arguments, context_parameter = _read_signature(function, chosen)
             schema = arguments.model_json_schema(schema_generator=_Untitled)
@@ -134,7 +136,16 @@ def arguments_for(function: Function, offered: dict[str, Any]) -> dict[str, Any]
     return {name: value for name, value in offered.items() if name in parameters}
 
 
+def _refuse_generator(function: Any, what: str) -> None:
+    while isinstance(function, functools.partial):
+        function = function.func
+    for each in (function, type(function).__call__):
+        if inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each):
+            raise Invalid(f"The {what} is a generator, so calling it would run none of it. Use return, not yield.")
+
+
 def _check_hook(function: Any, what: str, offered: set[str]) -> None:
+    _refuse_generator(function, what)
     try:
         inspect.signature(function).bind(**arguments_for(function, dict.fromkeys(offered)))
     except (TypeError, ValueError) as error:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from harness.agents.invoking import bounded, invoke
+from harness.agents.invoking import bounded, exhaust, invoke, is_generator
 from harness.agents.tools import Function, Tool, ToolContext, arguments_for
 from harness.errors import ToolError
 from harness.record.checkpoints import Wait
@@ -62,7 +62,9 @@ async def perform(attempt: Attempt, store: Store, *, again: bool) -> Result | Wa
         if tool.context_parameter:
             arguments[tool.context_parameter] = attempt.context()
         started = True
-        return [await invoke(tool.function, arguments)]  # wrapped, since a tool may return an exception
+        value = await invoke(tool.function, arguments)
+        # A wrapper can hide a generator from the declaration. Its body must run before the call counts as done.
+        return [await exhaust(value) if is_generator(value) else value]  # wrapped, since a tool may return an exception
 
     outcome = await bounded(work(), attempt.seconds)
     if not isinstance(outcome, BaseException):
@@ -134,4 +136,7 @@ def _not_run(error: BaseException) -> Result:
 
 
 async def _hook(function: Function, attempt: Attempt, arguments: dict[str, Any]) -> Any:
-    return await invoke(function, arguments_for(function, {**arguments, "ctx": attempt.context()}))
+    answer = await invoke(function, arguments_for(function, {**arguments, "ctx": attempt.context()}))
+    if is_generator(answer):  # It would count as a yes, though none of it has run.
+        raise TypeError(f"A function given to the tool {attempt.tool.name} returned a generator, and not its answer.")
+    return answer
