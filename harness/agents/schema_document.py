@@ -59,7 +59,8 @@ class Document:
         real = {alias: name for name, alias in self.aliases.items() if name in declared}
         renamed = {}
         for key, item in value.items():
-            if (name := real.get(key, key)) in renamed:
+            name = real.get(key, str(key))
+            if name in renamed:
                 raise ValueError(f"{name} is given twice. Give it only as {self.aliases[name]}.")
             renamed[name] = self._renamed(item, [*_for_member(applying, name)])
         return renamed

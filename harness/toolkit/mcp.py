@@ -83,14 +83,14 @@ def validator(name: str, schema: dict[str, Any]) -> Callable[[Any], dict[str, An
     def validate(given: Any) -> dict[str, Any]:
         if not isinstance(given, dict):
             raise ValueError("The arguments must be an object.")
-        given = document.with_real_names(given)
+        arguments: dict[str, Any] = document.with_real_names(given)
         try:
-            found = problems(schema, given)
+            found = problems(schema, arguments)
         except BrokenSchema as error:
             raise ValueError(f"Its schema {error}") from None
         if found:
             raise ValueError("; ".join(f"{place}: {cause:.300}" for place, cause, _ in found))
-        return copy.deepcopy(given)
+        return copy.deepcopy(arguments)
 
     return validate
 
