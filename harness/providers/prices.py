@@ -6,10 +6,13 @@ import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from substrate import Invalid, SubstrateError
 from substrate.textfiles import read_text
+
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
 
 _MAX_FILE_BYTES = 10_000_000
 _DATED = re.compile(r"-\d{8}$")
@@ -69,7 +72,11 @@ def dollars(microdollars: object) -> str:
 def listed_price(model: str) -> Price | None:
     """From the file named by `SUBSTRATE_PRICES`, else from the data that genai-prices ships. Nothing is fetched."""
     path = os.environ.get("SUBSTRATE_PRICES")
-    return (_from_file(path, model) if path else None) or _published(_DATED.sub("", model))
+    return (_from_file(path, model) if path else None) or _published(undated(model))
+
+
+def undated(model: str) -> str:
+    return _DATED.sub("", model)
 
 
 def _from_file(path: str, model: str) -> Price | None:
@@ -78,14 +85,14 @@ def _from_file(path: str, model: str) -> Price | None:
     except (SubstrateError, ValueError) as error:
         cause = str(error).rstrip(".")
         raise Invalid(f"The prices in {path} cannot be read as TOML: {cause}. Check SUBSTRATE_PRICES.") from None
-    entry = table.get(model, table.get(_DATED.sub("", model)))
+    entry = table.get(model, table.get(undated(model)))
     try:
         return None if entry is None else Price(**entry)
     except (TypeError, Invalid) as error:
         raise Invalid(f"The price of {model} in {path} needs input and output, as numbers: {error}") from None
 
 
-def _published(model: str) -> Price | None:
+def published_model(model: str) -> "PriceCalculation | None":
     from genai_prices import Usage, calc_price  # slow to load, and needed only to start a run
 
     try:
@@ -93,7 +100,11 @@ def _published(model: str) -> Price | None:
     except LookupError:
         return None
     # The library also matches by prefix, which would give `claude-haiku-4-5-turbo` another model's price.
-    if found.model.id not in (model, f"{model}-latest", f"{model}-0"):
+    return found if found.model.id in (model, f"{model}-latest", f"{model}-0") else None
+
+
+def _published(model: str) -> Price | None:
+    if (found := published_model(model)) is None:
         return None
     kinds = ("input", "output", "cache_read", "cache_write")
     rates = {kind: rate for kind in kinds if (rate := getattr(found.model_price, f"{kind}_mtok")) is not None}

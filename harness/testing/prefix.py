@@ -8,6 +8,7 @@ import hashlib
 import json
 from typing import Any, Self
 
+from harness.providers.echo import is_blank
 from harness.testing.script import Json, say
 
 SEALS = {"thinking": "signature", "redacted_thinking": "data"}
@@ -46,6 +47,8 @@ class Prefix:
         return self._hash.hexdigest()
 
     def add(self, role: str, block: Json) -> None:
+        if is_blank(block):
+            return  # a reply may hold one, but it cannot come back, so nothing is bound to it
         text = json.dumps([role, _plain(block)], ensure_ascii=False)
         self._hash.update(text.encode())
         self.tokens += len(text) // CHARACTERS_PER_TOKEN

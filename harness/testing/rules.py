@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
 
+import jsonschema_rs
+
+from harness.providers.capacity import most_output
 from harness.testing.prefix import SEALS, Prefix, blocks
 from harness.testing.script import Json
 
@@ -31,6 +34,9 @@ TOOL_OPTIONS = {
     *("allowed_callers", "cache_control", "defer_loading", "description", "eager_input_streaming", "input_examples"),
     *("strict", "type"),
 }
+PROPERTY_NAME = "[a-zA-Z0-9_.-]{1,64}"
+_HOLD_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not", "if", "then", "else")
+_NAME_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 
 
 class Refusal(Exception):
@@ -47,6 +53,9 @@ def check_request(request: Json, *, beta: bool) -> None:
     _check_members("", request, {"model": str, "max_tokens": int, "messages": list}, allowed)
     if request["max_tokens"] < 1:
         raise Refusal("max_tokens: must be at least 1")
+    _check_model(request)
+    if not beta and "block_binding" in _options(request, "thinking"):
+        raise Refusal("thinking.block_binding: Extra inputs are not permitted")
     _check_tools(request.get("tools", []))
     if request.get("system"):
         _check_content("system", request["system"])
@@ -65,21 +74,24 @@ def check_request(request: Json, *, beta: bool) -> None:
         raise Refusal(f"A maximum of {MAX_CACHE_MARKS} blocks with cache_control may be provided. Found {marks}.")
 
 
-def check_history(request: Json, thoughts: Mapping[str, int], paused: Set[str]) -> tuple[Prefix, int]:
+def check_history(request: Json, echoed: Mapping[str, int], paused: Set[str]) -> tuple[Prefix, int]:
     """Check that earlier replies came back as they were sent.
 
-    `thoughts` and `paused` describe the replies sent so far, by the digest of what they answered. Returns the whole
+    `echoed` and `paused` describe the replies sent so far, by the digest of what they answered. Returns the whole
     request's prefix, and the tokens in the request before this one.
     """
     prefix, answered, earlier_tokens = Prefix(request), "", 0
+    lenient = _options(_options(request, "thinking"), "block_binding").get("prefix_mismatch_behavior") == "drop_block"
     for index, message in enumerate(request["messages"]):
         content = blocks(message["content"])
         if message["role"] == "assistant":
             answered, earlier_tokens = prefix.digest, prefix.tokens
-            if sum(block["type"] in SEALS for block in content) < thoughts.get(answered, 0):
-                raise Refusal(f"messages.{index}: a thinking block of the original reply is missing")
+            if count_echoed(content) < echoed.get(answered, 0):
+                raise Refusal(f"messages.{index}: a thinking block or server's block of the original reply is missing")
         for place, block in enumerate(content):
             if block["type"] in SEALS and block[SEALS[block["type"]]] != prefix.seal(block):
+                if lenient:
+                    continue
                 raise Refusal(
                     f"messages.{index}.content.{place}: invalid signature in thinking block. It was altered or moved, "
                     "or the system prompt, tools or messages before it have changed"
@@ -88,6 +100,11 @@ def check_history(request: Json, thoughts: Mapping[str, int], paused: Set[str]) 
     if request["messages"][-1]["role"] == "assistant" and answered not in paused:
         raise Refusal("messages: prefill is not supported; the conversation must end with a user message")
     return prefix, earlier_tokens
+
+
+def count_echoed(content: Iterable[Json]) -> int:
+    """How many blocks a client may not leave out: thinking, and whatever the server's own tools and features add."""
+    return sum(block["type"] not in ("text", "tool_use") for block in content)
 
 
 def cache_marks(request: Json) -> int:
@@ -117,6 +134,54 @@ def _check_members(where: str, value: Any, required: Mapping[str, type], optiona
             raise Refusal(f"{where}{name}: Extra inputs are not permitted")
 
 
+def _options(holder: Json, name: str) -> Json:
+    if not isinstance(options := holder.get(name) or {}, dict):
+        raise Refusal(f"{name}: Input should be an object")
+    return options
+
+
+def _check_model(request: Json) -> None:
+    """The rules that depend on the model's name."""
+    model, asked = request["model"], request["max_tokens"]
+    if (most := most_output(model)) and asked > most:
+        raise Refusal(f"max_tokens: {asked} > {most}, which is the maximum number of output tokens for {model}")
+    named = re.match(r"claude-(?:opus|sonnet)-(\d+)(?:-(\d\d?))?\b", model)
+    version = (int(named[1]), int(named[2] or 0)) if named else (0, 0)
+    if version >= (5, 5) and _options(request, "tool_choice").get("type") in ("any", "tool"):
+        raise Refusal(f"tool_choice: {model} cannot be forced to use a tool")
+    if version >= (5, 6) and _options(request, "thinking").get("type") == "disabled":
+        raise Refusal(f"thinking.type: {model} always thinks")
+
+
+def _check_schema(where: str, schema: Json) -> None:
+    if schema.get("type") != "object":
+        raise Refusal(f"{where}.type: Input should be 'object'")
+    if schema.keys() & {"oneOf", "allOf", "anyOf"}:
+        raise Refusal(f"{where}: input_schema does not support oneOf, allOf, or anyOf at the top level")
+    try:
+        # Whichever draft the schema names, it is read as this one.
+        jsonschema_rs.meta.validate({**schema, "$schema": "https://json-schema.org/draft/2020-12/schema"})
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        cause = str(error).partition("\n")[0]
+        raise Refusal(f"{where}: JSON schema is invalid. It must match JSON Schema draft 2020-12: {cause}") from None
+    for name in _property_names(schema):
+        if not re.fullmatch(PROPERTY_NAME, name):
+            raise Refusal(f"{where}.properties: Property keys should match pattern '^{PROPERTY_NAME}$': {name!r}")
+
+
+def _property_names(schema: Any) -> Iterator[str]:
+    """Those of a valid schema, at any depth. Defaults and examples are data, and are passed over."""
+    if isinstance(schema, list):
+        for each in schema:
+            yield from _property_names(each)
+    elif isinstance(schema, dict):
+        yield from schema.get("properties", ())
+        for keyword in _HOLD_SCHEMAS:
+            yield from _property_names(schema.get(keyword))
+        for keyword in _NAME_SCHEMAS:
+            yield from _property_names(list(schema.get(keyword, {}).values()))
+
+
 def _check_tools(tools: Any) -> None:
     if not isinstance(tools, list):
         raise Refusal("tools: Input should be a valid list")
@@ -127,8 +192,7 @@ def _check_tools(tools: Any) -> None:
         _check_members(f"tools.{index}.", tool, {"name": str, "input_schema": dict}, TOOL_OPTIONS)
         if not re.fullmatch(r"[a-zA-Z0-9_-]{1,128}", tool["name"]):
             raise Refusal(f"tools.{index}.name: use 1 to 128 letters, digits, underscores and hyphens")
-        if tool["input_schema"].get("type") != "object":
-            raise Refusal(f"tools.{index}.input_schema.type: Input should be 'object'")
+        _check_schema(f"tools.{index}.input_schema", tool["input_schema"])
         if tool["name"] in names:
             raise Refusal(f"tools.{index}.name: tool names must be unique")
         names.add(tool["name"])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 Json = dict[str, Any]
-Break = Literal["overload", "disconnect", "early_end"]
+Break = Literal["overload", "disconnect", "early_end", "stall"]
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,7 @@ class Fault:
     times: int
     headers: Mapping[str, str]
     message: str
+    code: str | None = None
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,17 @@ def think(text: str = "", *, redacted: bool = False) -> Json:
 
 
 def fail(
-    how: int | Break, *, times: int = 1, headers: Mapping[str, str] | None = None, message: str = "Scripted failure."
+    how: int | Break,
+    *,
+    times: int = 1,
+    headers: Mapping[str, str] | None = None,
+    message: str = "Scripted failure.",
+    code: str | None = None,
 ) -> Fault:
     """Spoil the first `times` attempts at a reply, with an HTTP status or a break in mid-stream."""
     if not (400 <= how <= 599 if isinstance(how, int) else how in get_args(Break)):
         raise ValueError(f"fail() takes a status from 400 to 599 or one of {', '.join(get_args(Break))}; got {how!r}.")
-    return Fault(how, times, dict(headers or {}), message)
+    return Fault(how, times, dict(headers or {}), message, code)
 
 
 def reply(

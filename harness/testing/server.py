@@ -13,8 +13,7 @@ from typing import Any, Self
 import jiter
 
 from harness.testing import wire
-from harness.testing.prefix import SEALS
-from harness.testing.rules import Refusal, cache_marks, check_history, check_request
+from harness.testing.rules import Refusal, cache_marks, check_history, check_request, count_echoed
 from harness.testing.script import Fault, Json, Reply
 
 MAX_REQUEST_BYTES = 32 * 1024 * 1024
@@ -41,7 +40,7 @@ class ScriptedServer:
         self._closed = False
         # These three are keyed by the digest of a conversation, so that runs do not disturb each other.
         self._attempts: Counter[str] = Counter()
-        self._thoughts: dict[str, int] = {}
+        self._echoed: dict[str, int] = {}
         self._paused: set[str] = set()
 
     def __enter__(self) -> Self:
@@ -70,7 +69,7 @@ class ScriptedServer:
 
     def _answer(self, request: Request) -> tuple[Json, Fault | None]:
         check_request(request, beta="anthropic-beta" in request.headers)
-        prefix, earlier_tokens = check_history(request, self._thoughts, self._paused)
+        prefix, earlier_tokens = check_history(request, self._echoed, self._paused)
         if prefix.tokens > self._context_window:
             raise Refusal(f"prompt is too long: {prefix.tokens} tokens > {self._context_window} maximum")
         request.turn = wire.turn_of(request)
@@ -99,11 +98,11 @@ class ScriptedServer:
         return message, fault
 
     def _remember(self, digest: str, reply: Reply) -> None:
-        thoughts = sum(block["type"] in SEALS for block in reply.blocks)
-        if thoughts or digest in self._thoughts:
+        echoed = count_echoed(reply.blocks)
+        if echoed or digest in self._echoed:
             # A function may answer one conversation in several ways, and any of them may come back.
-            self._thoughts[digest] = min(thoughts, self._thoughts.get(digest, thoughts))
-        if reply.stop_reason == "pause_turn":
+            self._echoed[digest] = min(echoed, self._echoed.get(digest, echoed))
+        if reply.stop_reason in ("pause_turn", "compaction"):
             self._paused.add(digest)
 
 
@@ -185,11 +184,16 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _fail(self, fault: Fault, message: Json, *, streaming: bool) -> None:
         if isinstance(fault.how, int):
-            self._send(fault.how, wire.error(fault.how, fault.message), fault.headers)
+            self._send(fault.how, wire.error(fault.how, fault.message, fault.code), fault.headers)
         elif fault.how == "overload" and streaming:
             self._stream([*wire.unfinished(message), wire.error(529, fault.message)])
         elif fault.how == "overload":
             self._send(529, wire.error(529, fault.message), fault.headers)
+        elif fault.how == "stall":
+            if streaming:
+                self._stream(wire.unfinished(message), cleanly=False)
+            self.rfile.read(1)  # returns once the client or the server has closed the connection
+            self.close_connection = True
         elif streaming:
             self._stream(wire.unfinished(message), cleanly=fault.how == "early_end")
         else:

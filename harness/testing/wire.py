@@ -68,9 +68,10 @@ def message(request: Json, turn: int, reply: Reply, *, fresh: int, written: int 
     }
 
 
-def error(status: int, text: str) -> Json:
+def error(status: int, text: str, code: str | None = None) -> Json:
     kind = ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
-    return {"type": "error", "error": {"type": kind, "message": text}}
+    details = {"details": {"error_code": code}} if code else {}
+    return {"type": "error", "error": {"type": kind, "message": text, **details}}
 
 
 def events(whole: Json) -> Iterator[Json]:
