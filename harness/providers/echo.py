@@ -4,7 +4,7 @@ from harness.providers.model import Json
 
 
 def is_blank(block: Json) -> bool:
-    return block["type"] == "text" and not block["text"].strip()
+    return block.get("type") == "text" and not block["text"].strip()
 
 
 def sendable(content: list[Json], stop_reason: str) -> list[Json]:
