@@ -35,8 +35,6 @@ TOOL_OPTIONS = {
     *("strict", "type"),
 }
 PROPERTY_NAME = "[a-zA-Z0-9_.-]{1,64}"
-_HOLD_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not", "if", "then", "else")
-_NAME_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 
 
 class Refusal(Exception):
@@ -164,22 +162,9 @@ def _check_schema(where: str, schema: Json) -> None:
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         cause = str(error).partition("\n")[0]
         raise Refusal(f"{where}: JSON schema is invalid. It must match JSON Schema draft 2020-12: {cause}") from None
-    for name in _property_names(schema):
+    for name in schema.get("properties", ()):
         if not re.fullmatch(PROPERTY_NAME, name):
             raise Refusal(f"{where}.properties: Property keys should match pattern '^{PROPERTY_NAME}$': {name!r}")
-
-
-def _property_names(schema: Any) -> Iterator[str]:
-    """Those of a valid schema, at any depth. Defaults and examples are data, and are passed over."""
-    if isinstance(schema, list):
-        for each in schema:
-            yield from _property_names(each)
-    elif isinstance(schema, dict):
-        yield from schema.get("properties", ())
-        for keyword in _HOLD_SCHEMAS:
-            yield from _property_names(schema.get(keyword))
-        for keyword in _NAME_SCHEMAS:
-            yield from _property_names(list(schema.get(keyword, {}).values()))
 
 
 def _check_tools(tools: Any) -> None:

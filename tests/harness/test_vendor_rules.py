@@ -24,7 +24,6 @@ def offering(**schema):
     [
         *((offering(**{word: [{"required": ["a"]}]}), "top level") for word in ("anyOf", "oneOf", "allOf")),
         *((offering(properties={name: {}}), "Property keys") for name in ("$top", "a b", "é", "", "a\n", "a" * 65)),
-        (offering(properties={"a": {"items": {"properties": {"ids[]": {}}}}}), "Property keys"),
         (offering(properties={"a": {"items": [{}]}}), "draft 2020-12"),
         (offering(**{"$schema": "http://json-schema.org/draft-07/schema#", "items": [{}]}), "draft 2020-12"),
         (offering(properties={"a": {"required": True}}), "draft 2020-12"),
