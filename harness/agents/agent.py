@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.agents.tools import Tool, check_seconds
+from harness.providers.capacity import most_output
 from harness.providers.prices import Price
 from substrate import Invalid, Unreadable, textfiles
 
@@ -15,12 +16,12 @@ class Limits:
 
     turns: int = 100
     tokens: int = 10_000_000
-    output_tokens: int = 16_000
+    output_tokens: int | None = 16_000  # None is for the model's own most
     active_seconds: float = 3600
     dollars: float | None = 10  # None is for a model that has no price
 
     def __post_init__(self) -> None:
-        for name in ("turns", "tokens", "output_tokens"):
+        for name in ("turns", "tokens") if self.output_tokens is None else ("turns", "tokens", "output_tokens"):
             if type(value := getattr(self, name)) is not int or value < 1:
                 raise Invalid(f"The limit {name} is {value!r}. Give a whole number, 1 or more.")
         check_seconds("The limit active_seconds", self.active_seconds)
@@ -38,16 +39,22 @@ class Agent:
     tools: Sequence[Tool] = ()
     limits: Limits = field(default_factory=Limits)
     price: Price | None = None  # instead of the listed one
-    context_window: int | None = None  # compact before this many tokens, rather than when the model refuses
+    context_window: int | None = None  # compact before this many tokens, if the model's own window is more
 
     def __post_init__(self) -> None:
         for what, value in (("name", self.name), ("model", self.model)):
             if not isinstance(value, str) or not value.strip():
                 raise Invalid(f"An agent's {what} is {value!r}. Give it as text.")
+<<<<<<< Updated upstream
         self._check_types()
         if not isinstance(self.tools, Sequence):  # An iterator would be empty by the time that a run read it.
             object.__setattr__(self, "tools", tuple(self.tools))
         if self.context_window is not None and self.context_window <= self.limits.output_tokens:
+=======
+        if (output_tokens := self.limits.output_tokens or most_output(self.model)) is None:
+            raise Invalid(f"The output limit of the model {self.model} is not known. Give output_tokens as a number.")
+        if self.context_window is not None and self.context_window <= output_tokens:
+>>>>>>> Stashed changes
             raise Invalid(f"The context_window of the agent {self.name} must be more than its output_tokens.")
         names = set()
         for given in self.tools:

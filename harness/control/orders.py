@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from harness.agents.agent import Limits
 from harness.control.reviews import decision_on
+from harness.providers.capacity import most_output
 from harness.providers.model import Json
 from harness.record.base import Record
 from harness.record.fields import QUEUED, RunFields
@@ -51,6 +52,11 @@ async def raise_limits(log: RunLog, raised: Json) -> None:
 
     if not raised:
         raise Invalid("Name a limit to raise: turns, tokens, output_tokens, active_seconds or dollars.")
+    if type(asked := raised.get("output_tokens")) is int:
+        await log.get_local()
+        model = (await log.setup()).parameters["model"]
+        if asked > (most := most_output(model) or asked):
+            raise Invalid(f"The model {model} writes at most {most:,} tokens a reply. Give output_tokens up to that.")
     await _give(log, order)
 
 

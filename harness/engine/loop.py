@@ -74,7 +74,7 @@ class Execution:
         """Messages join the conversation only where it is the user's turn: before asking, checking or finishing."""
         state, step = self._journal.state, self._decide()
         paused = state.reply is not None and state.reply.stop_reason in GO_ON
-        asking = isinstance(step, steps.AskModel | Check) and not paused
+        asking = isinstance(step, steps.AskModel | Check | UserMessage) and not paused
         finishing = isinstance(step, Halt) and step.reason != "released" and not state.open_calls
         if asking or finishing:
             await self._take_mail()
@@ -120,7 +120,7 @@ class Execution:
                 await journal.commit()  # the turn that is to be checked
                 if self._decide() == step:  # unless that brought an order to stop
                     self._launch(CHECK, self._actor.check(step))
-            case Instructed():
+            case Instructed() | UserMessage():
                 journal.add(step)
             case steps.Pause(seconds):
                 self._rested = True

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from harness.record.kinds.checks import Instructed
+from harness.record.kinds.conversation import UserMessage
 from harness.record.progress import Check
 from harness.record.state import Call
 
@@ -64,5 +65,5 @@ class Halt:
     detail: str | None = None
 
 
-# A `Check` is carried out. An `Instructed` record is added as it is, and tells the model what to do next.
-Step = Check | Instructed | AskModel | Pause | Vet | Perform | Reconcile | Consult | Decline | AwaitOutcome | Halt
+Prompt = Instructed | UserMessage  # such a record is added as it is, and tells the model what to do next
+Step = Check | Prompt | AskModel | Pause | Vet | Perform | Reconcile | Consult | Decline | AwaitOutcome | Halt

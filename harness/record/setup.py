@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, field_validator
 from harness.agents import prompts, schemas
 from harness.agents.agent import Agent, read_prompt
 from harness.agents.tools import Effect
+from harness.providers.capacity import listed_window, most_output
 from harness.providers.model import Json
 from harness.providers.prices import Price, listed_price
 from harness.record.contract import Terms
@@ -30,7 +31,8 @@ class Setup(BaseModel):
     gated: list[str]  # the tools that may need approval
     limits: Json
     price: Price | None
-    context_window: int | None
+    context_window: int | None  # the agent's
+    model_window: int | None = None
     budget: str | None
     parent: str | None = None
     generation: int = 0
@@ -61,6 +63,7 @@ class Setup(BaseModel):
                 "price=Price(...), list the model in the file named by SUBSTRATE_PRICES, or use Limits(dollars=None)."
             )
         prompt = read_prompt(agent)
+        output_tokens = agent.limits.output_tokens or most_output(agent.model)
         return cls(
             agent=agent.name,
             request=request,
@@ -69,9 +72,10 @@ class Setup(BaseModel):
             prompt=prompts.provenance(prompt, agent.prompt),
             effects={tool.name: tool.effect for tool in agent.tools},
             gated=[tool.name for tool in agent.tools if tool.approval],
-            limits=dataclasses.asdict(agent.limits),
+            limits=dataclasses.asdict(agent.limits) | {"output_tokens": output_tokens},
             price=price,
             context_window=agent.context_window,
+            model_window=listed_window(agent.model),
             budget=budget,
             nonce=secrets.token_hex(8),
         )
