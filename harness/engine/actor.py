@@ -2,7 +2,9 @@
 
 import asyncio
 import copy
+import functools
 import hashlib
+import math
 import secrets
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -13,7 +15,7 @@ from harness.agents.tools import ChildStarter, ToolContext
 from harness.contracts.checker import Checker
 from harness.engine import compaction, tool_calls
 from harness.engine.tool_calls import Attempt, Result
-from harness.providers.model import Model, ModelFailure, check_whole
+from harness.providers.model import Interrupted, Model, ModelFailure, check_whole
 from harness.record.base import Record
 from harness.record.checkpoints import Wait
 from harness.record.kinds.calls import CheckpointOpened, ToolResult, ToolTimedOut
@@ -22,8 +24,6 @@ from harness.record.progress import Check
 from harness.record.state import Call, State
 from harness.runlog.journal import Journal
 from harness.text import describe
-
-MODEL_TIMEOUT_SECONDS = 900
 
 # A record's fields depend on the state at the moment when it is added. None: there is nothing to record.
 Outcome = Callable[[State], Record] | None
@@ -53,8 +53,12 @@ class Actor:
         state = self._journal.state
         assert self._model
         try:
-            async with asyncio.timeout(self._seconds_left(MODEL_TIMEOUT_SECONDS)):
-                reply = await self._model.respond(compaction.request(state) if compact else state.request())
+            async with asyncio.timeout(self._seconds_left(math.inf)):
+                try:
+                    reply = await self._model.respond(compaction.request(state) if compact else state.request())
+                except Interrupted as interruption:
+                    # The cancellation has done its work. What the reply cost is still to be recorded.
+                    return functools.partial(ModelFailed.interrupted, by=interruption)
             message = check_whole(reply, can_shorten=len(state.messages) > 1)
             if compact:
                 text = compaction.opening(state, message)
@@ -66,7 +70,7 @@ class Actor:
             failure = ModelFailure("The model did not answer in time.", retryable=True, cost_unknown=True)
         except Exception as error:
             failure = ModelFailure(describe(error), retryable=False)
-        return lambda state: ModelFailed.of(state, failure)
+        return lambda state: ModelFailed.of(state, failure, summing_up=compact)
 
     async def check(self, check: Check) -> Outcome:
         assert self._checker

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import NamedTuple
 
-from harness.engine import compaction, steps
+from harness.engine import compaction, reminder, steps
 from harness.engine.steps import Halt, Step
 from harness.providers.prices import dollars, worst_cost
 from harness.record import progress
@@ -52,7 +52,16 @@ def decide(state: State, now: Now) -> Step:
     if state.open_calls:
         return _next_for_calls(state, now)
     step = _verdict(state) or _past_limit(state, now) or _given_up(state) or _must_leave(state, now) or _ask(state, now)
+    if step == Halt("completed") and (again := reminder.after_last_reply(state)):
+        # A run that has done its work does not fail for want of room to ask.
+        step = again if _can_ask(state, now, again.text) else step
     return _under_contract(state, state.setup.contract, step, now) if state.setup.contract else step
+
+
+def _can_ask(state: State, now: Now, text: str) -> bool:
+    limit = state.limits.dollars
+    needed = state.fields.microdollars + _reservation(state, compaction.is_due(state), more_bytes=2 * len(text))
+    return not _past_limit(state, now) and (limit is None or needed <= round(limit * 1e6))
 
 
 def _under_contract(state: State, terms: Terms, usual: Step, now: Now) -> Step:
@@ -219,12 +228,8 @@ def _must_leave(state: State, now: Now) -> Halt | None:
 def _ask(state: State, now: Now) -> Step:
     if state.failures and not now.rested and not state.failures[-1].overflow:
         return _pause(state, state.failures[-1], now)
-    compact, price, limit = compaction.is_due(state), state.setup.price, state.limits.dollars
-    if price is None:
-        return steps.AskModel(0, compact)
-    # A token is never shorter than a byte, so this bounds the input without a tokenizer.
-    input_bound = compaction.input_bound(state) if compact else state.known_tokens + state.fresh_bytes
-    reserve = worst_cost(price, input_bound, state.limits.output_tokens)
+    compact, limit = compaction.is_due(state), state.limits.dollars
+    reserve = _reservation(state, compact)
     if limit is not None and state.fields.microdollars + reserve > round(limit * 1e6):
         return Halt(
             "money_limit",
@@ -232,6 +237,14 @@ def _ask(state: State, now: Now) -> Step:
             f"call could cost {dollars(reserve)}. Raise dollars, or give the agent fewer output_tokens.",
         )
     return steps.AskModel(reserve, compact)
+
+
+def _reservation(state: State, compact: bool, more_bytes: int = 0) -> int:
+    if state.setup.price is None:
+        return 0
+    # A token is never shorter than a byte, so this bounds the input without a tokenizer.
+    input_bound = compaction.input_bound(state) if compact else state.known_tokens + state.fresh_bytes
+    return worst_cost(state.setup.price, input_bound + more_bytes, state.output_tokens)
 
 
 def _pause(state: State, failure: ModelFailed, now: Now) -> Step:

@@ -1,24 +1,36 @@
 """The model behind the anthropic SDK, streamed. Importing the SDK is slow, so only executing a run imports this."""
 
+import asyncio
 import contextlib
 import math
+import re
+from typing import Any
 
 import anthropic
 import httpx2
+from anthropic.lib.streaming import AsyncMessageStream
 
 from harness.errors import NoCredentials
-from harness.providers.model import Json, ModelFailure
+from harness.providers.model import Interrupted, Json, ModelFailure, TooLong, check_whole
 from harness.text import describe
+
+SILENCE_SECONDS: float = 300  # a reply may take any time, as long as something keeps coming
 
 _RETRYABLE_STATUSES = (408, 409, 429)
 _RETRYABLE_IN_STREAM = ("overloaded_error", "api_error", "rate_limit_error", "timeout_error")
+# The vendor's own caps have a code. A limit that the user set is known only by its wording.
+_SPENDING_CAP = re.compile(r"_spend_limit_reached|reached your specified (workspace )?API usage limits")
+_OVERFLOW = re.compile(r"prompt is too long|exceed context limit")
+# As in "210000 tokens > 200000 maximum", or "190000 + 16000 > 200000".
+_SIZES = re.compile(r": (?P<request>[1-9]\d{0,8})(?: tokens| \+ \d+) > (?P<window>[1-9]\d{0,8})\b")
+_STREAMED = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 
 
 class Claude:
     def __init__(self) -> None:
         try:
             # The loop retries, so that each attempt is recorded.
-            self._client = anthropic.AsyncAnthropic(max_retries=0)
+            self._client = anthropic.AsyncAnthropic(max_retries=0, timeout=httpx2.Timeout(SILENCE_SECONDS, connect=5))
         except anthropic.AnthropicError as error:
             raise NoCredentials(f"The model's credentials cannot be used: {error}") from None
         if not (self._client.api_key or self._client.auth_token or self._client.credentials):
@@ -28,41 +40,74 @@ class Claude:
             )
 
     async def respond(self, request: Json) -> Json:
-        stream = None
+        stream, streamed_bytes = None, 0
         try:
             async with self._client.messages.stream(**request) as stream:
+                async for event in stream:
+                    if event.type == "content_block_delta":
+                        piece = getattr(event.delta, _STREAMED.get(event.delta.type, ""), "")
+                        streamed_bytes += len(piece.encode(errors="replace"))
+                    elif event.type == "message_delta":  # it reports the output so far
+                        streamed_bytes = 0
                 message = await stream.get_final_message()
             # Unlike model_dump, to_dict keeps unknown blocks and adds no nulls, so the content can be sent back.
-            return message.to_dict(mode="json", warnings=False)
+            return check_whole(message.to_dict(mode="json", warnings=False), can_shorten=False)
+        except asyncio.CancelledError:
+            if stream is not None and (usage := _reported(stream)):
+                raise Interrupted(usage, streamed_bytes, stream.request_id) from None
+            raise
+        except ModelFailure as failure:
+            failure.request_id = stream.request_id if stream else None
+            raise
+        except anthropic.APIStatusError as error:
+            raise _refusal(error, _reported(stream)) from error
         except Exception as error:
-            usage: Json = {}
-            if stream is not None:
-                with contextlib.suppress(Exception):  # the stream broke before it named any
-                    usage = stream.current_message_snapshot.usage.to_dict(mode="json")
-            raise _failure(error, usage, streaming=stream is not None) from error
+            raise _breakdown(error, stream) from error
 
 
-def _failure(error: Exception, usage: Json, *, streaming: bool) -> ModelFailure:
-    if not isinstance(error, anthropic.APIStatusError):
-        retryable = streaming or isinstance(error, anthropic.APIConnectionError)
-        cause = f" ({describe(error.__cause__)})" if error.__cause__ else ""
-        sent = retryable and not isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
-        return ModelFailure(describe(error) + cause, retryable=retryable, usage=usage, cost_unknown=sent)
+def _reported(stream: AsyncMessageStream[Any] | None) -> Json:
+    if stream is not None:
+        with contextlib.suppress(Exception):  # the stream broke before it named any usage
+            return stream.current_message_snapshot.usage.to_dict(mode="json")
+    return {}
+
+
+def _breakdown(error: Exception, stream: AsyncMessageStream[Any] | None) -> ModelFailure:
+    retryable = stream is not None or isinstance(error, anthropic.APIConnectionError)
+    cause = f" ({describe(error.__cause__)})" if error.__cause__ else ""
+    sent = retryable and not isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+    return ModelFailure(
+        describe(error) + cause,
+        retryable=retryable,
+        usage=_reported(stream),
+        cost_unknown=sent,
+        request_id=stream.request_id if stream else None,
+    )
+
+
+def _refusal(error: anthropic.APIStatusError, usage: Json) -> ModelFailure:
     status, headers = error.status_code, error.response.headers
+    where = "In mid-reply" if status == 200 else f"HTTP {status}"
+    text = f"{where}, {error.type or 'error'}: {error.api_message or error.message}"
+    if _SPENDING_CAP.search(f"{error.error_code} {error.body}"):
+        remedy = "The account has reached a spending limit, so this was not retried. Raise it, then let the run go on."
+        return ModelFailure(f"{text} {remedy}", retryable=False, usage=usage, request_id=error.request_id)
+    overflow = status == 413 or (status == 400 and bool(_OVERFLOW.search(error.message)))
+    if overflow and (sizes := _SIZES.search(error.message)):
+        return TooLong(text, error.request_id, int(sizes["request"]), int(sizes["window"]))
     if status == 200:
         retryable = error.type in _RETRYABLE_IN_STREAM
     elif (told := headers.get("x-should-retry")) in ("true", "false"):
         retryable = told == "true"
     else:
         retryable = status >= 500 or status in _RETRYABLE_STATUSES
-    overflow = status == 413 or (status == 400 and "prompt is too long" in error.message)
-    where = "In mid-reply" if status == 200 else f"HTTP {status}"
     return ModelFailure(
-        f"{where}, {error.type or 'error'}: {error.api_message or error.message}",
+        text,
         retryable=retryable or overflow,
         overflow=overflow,
         retry_after_seconds=_seconds(headers.get("retry-after", "")),
         usage=usage,
+        request_id=error.request_id,
     )
 
 

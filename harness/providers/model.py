@@ -1,5 +1,6 @@
 """The seam between the loop and a model: a Messages request in, a whole message out, both as plain JSON."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -17,7 +18,7 @@ class ModelFailure(Exception):
     """An attempt gave no whole message.
 
     `usage` is what it is known to have cost. With `cost_unknown`, what was reserved for it stays charged. `overflow`
-    means that the conversation is too long.
+    means that the conversation is too long. `request_id` is the vendor's name for the attempt.
     """
 
     def __init__(
@@ -29,10 +30,31 @@ class ModelFailure(Exception):
         usage: Json | None = None,
         cost_unknown: bool = False,
         overflow: bool = False,
+        request_id: str | None = None,
     ) -> None:
         super().__init__(message)
         self.retryable, self.retry_after_seconds, self.usage = retryable, retry_after_seconds, usage or {}
         self.cost_unknown, self.overflow = cost_unknown, overflow
+        self.request_id = request_id
+
+
+class TooLong(ModelFailure):
+    """An overflow whose refusal gave the request's size and the model's window."""
+
+    def __init__(self, message: str, request_id: str | None, request_tokens: int, window_tokens: int) -> None:
+        super().__init__(message, retryable=True, overflow=True, request_id=request_id)
+        self.request_tokens = request_tokens
+        self.window_tokens = window_tokens
+
+
+class Interrupted(asyncio.CancelledError):
+    """The attempt was cancelled in mid-reply. `usage` was reported, and `streamed_bytes` came after that report."""
+
+    def __init__(self, usage: Json, streamed_bytes: int, request_id: str | None) -> None:
+        super().__init__()
+        self.usage = usage
+        self.streamed_bytes = streamed_bytes
+        self.request_id = request_id
 
 
 def count_tokens(usage: Mapping[str, Any]) -> int:

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from harness.agents.agent import Limits
+from harness.providers.capacity import most_output
 from harness.providers.model import Json, text_of
 from harness.record.checkpoints import Checkpoint
 from harness.record.fields import RunFields
@@ -49,6 +50,8 @@ class State:
         self.replies = 0  # unlike `turns`, a rewind does not take this back
         self.calls: dict[str, Call] = {}
         self.text = ""  # the latest that the model wrote
+        self.reminders = 0  # how often it has been asked for an answer since anything else was said
+        self.window = setup.model_window  # the model's own: as listed, or as a refusal has since given it
         self.known_tokens = 0  # the conversation's size as the model last counted it
         self.fresh_bytes = 0  # what has been added since
         self.failures: list[ModelFailed] = []  # attempts at the next turn
@@ -82,6 +85,13 @@ class State:
     def overflows(self) -> int:
         return sum(failure.overflow for failure in self.failures)
 
+    @property
+    def output_tokens(self) -> int:
+        """For one reply. More than the model's most would be refused, and a limit cannot be lowered."""
+        limit = self.limits.output_tokens
+        assert limit, "a run records a number, even for an agent that gives None"
+        return min(limit, most_output(self.setup.parameters["model"]) or limit)
+
     def is_in_doubt(self, call: Call) -> bool:
         """Whether a call that is not running may have taken effect, and must not simply run again."""
         effect = self.setup.effects.get(call.name)
@@ -89,7 +99,7 @@ class State:
         return call.id in self.fields.in_flight and not repeatable
 
     def request(self) -> Json:
-        return {**self.setup.parameters, "max_tokens": self.limits.output_tokens, "messages": list(self.messages)}
+        return {**self.setup.parameters, "max_tokens": self.output_tokens, "messages": list(self.messages)}
 
     # Changing
 
@@ -122,6 +132,7 @@ class State:
         else:
             self.messages.append({"role": "user", "content": [block]})
         self.reply = None
+        self.reminders = 0
         self.calls = {}
         self.count_text(text)
 
@@ -136,4 +147,5 @@ class State:
         del self._after_turn[turn + 1 :]
         messages, length, last, self.reply, self.text, self.known_tokens, self.fresh_bytes = self._after_turn[-1]
         self.messages = [*messages[: length - 1], last]
+        self.reminders = 0
         self.calls = {}

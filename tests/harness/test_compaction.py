@@ -5,9 +5,9 @@ import itertools
 
 import pytest
 
-from harness import Runs, tool
-from harness.testing import ScriptedModel, call, reply, think
-from tests.harness.kit import said
+from harness import Price, Runs, tool
+from harness.testing import ScriptedModel, call, fail, reply, think
+from tests.harness.kit import payer, said
 from tests.harness.support import agent, bodies
 
 WINDOW, PAGES = 12_000, 12
@@ -72,7 +72,7 @@ async def test_a_window_smaller_than_was_thought_is_met_by_compacting(local, rea
     run = await Runs(local, [clerk]).start("clerk", "Go.", id="r")
 
     assert (run.status, len(read)) == ("succeeded", PAGES)
-    assert server.refused and all("too long" in reason for reason in server.refused)
+    assert ["too long" in reason for reason in server.refused] == [True]  # that refusal named the real window
 
 
 async def test_a_request_that_can_never_fit_ends_the_run(local, reading):
@@ -81,3 +81,44 @@ async def test_a_request_that_can_never_fit_ends_the_run(local, reading):
 
     assert (run.status, run.reason) == ("failed", "context_window")
     assert len(server.requests) + len(server.refused) < 10
+
+
+@pytest.mark.parametrize(
+    ("model", "refusals", "least"),
+    [("claude-haiku-4-5", 0, 450_000), ("claude-sonnet-5-6", 1, 600_000), ("unlisted", 1, 600_000)],
+)
+async def test_ten_huge_results_are_summed_up_from_all_that_fits(local, monkeypatch, model, refusals, least):
+    @tool(effect="read")
+    async def page(number: int):
+        return f"<page {number}> " + "word " * 18_000
+
+    def script(request):
+        if not request.get("tools"):
+            return "<summed up>"
+        return "Done." if "<summed up>" in said(request) else reply(*(call("page", number=n) for n in range(10)))
+
+    with ScriptedModel(script, context_window=200_000).serve() as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        clerk = dataclasses.replace(agent(page), model=model, price=Price(input=3, output=15))
+        run = await Runs(local, [clerk]).start("clerk", "Go.")
+
+    _, summing_up, _ = server.requests
+    assert (run.output, len(server.refused)) == ("Done.", refusals)
+    assert len(said(summing_up)) > least and all(f"<page {n}>" in said(summing_up) for n in range(10))
+
+
+@pytest.mark.parametrize("sizes", ["", ": 190000 + 16000 > 200000, decrease input length or `max_tokens`"])
+async def test_an_overflow_that_counts_the_reply_in_leads_to_compaction(local, serve, sizes):
+    refusal = fail(400, message=f"input length and `max_tokens` exceed context limit{sizes}")
+
+    def script(request):
+        if not request.get("tools") or "<summary>" in said(request):
+            return "Done."
+        return reply("Never.", faults=[refusal]) if len(request["messages"]) > 1 else call("pay")
+
+    serve(script)
+    run = await Runs(local, [agent(payer([]))]).start("clerk", "Go.", id="r")
+
+    assert (run.output, len(await bodies(local, "compaction"))) == ("Done.", 1)
+    assert (await bodies(local, "model_failure"))[0].get("window_tokens") == (200_000 if sizes else None)

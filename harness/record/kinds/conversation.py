@@ -1,9 +1,11 @@
 """Records of what the model and the user said."""
 
+import math
 from collections.abc import Iterator
 from typing import Self
 
-from harness.providers.model import Json, ModelFailure, count_tokens, text_of
+from harness.providers.echo import sendable
+from harness.providers.model import Interrupted, Json, ModelFailure, TooLong, count_tokens, text_of
 from harness.providers.prices import cost
 from harness.record.account import CallAccount
 from harness.record.base import Description, Part, Record, spelled_out
@@ -11,8 +13,10 @@ from harness.record.fields import NOTHING_UNDER_WAY, QUEUED, RunFields
 from harness.record.setup import Setup
 from harness.record.state import Call, State
 from harness.record.status import MAX_DETAIL_CHARACTERS
-from harness.text import clip, render
+from harness.text import clip, one_line, render
 from substrate import Observation
+
+_STREAMED_BYTES_A_TOKEN = 2  # fewer than text really has, so that an estimate errs towards too much
 
 
 class Started(Record, kind="started"):
@@ -36,7 +40,10 @@ class Started(Record, kind="started"):
             fields |= RunFields(contract=terms.name, contract_hash=terms.hash, steps=len(terms.steps))
             fields |= RunFields(step=1, attempt=1, attempts=terms.steps[0].attempts)
             fields |= RunFields(baseline=None, artifacts=None, failure=None, escalations=0, retries=0)
-        return cls(**{**dict(setup), **setup.model_dump(include={"price", "contract"})}, fields=fields)
+        body = {**dict(setup), **setup.model_dump(include={"price", "contract"})}
+        if setup.model_window is None:
+            del body["model_window"]
+        return cls(**body, fields=fields)
 
     def progress(self) -> Iterator[tuple[str, str]]:
         yield "contract", spelled_out(self.request)  # a listener is told only of a start under a contract
@@ -71,13 +78,20 @@ class ModelTurn(Record, kind="model_turn"):
         return [block for block in self.content if block["type"] == "tool_use"]
 
     def fold(self, state: State) -> None:
-        content = self.content
+        content = sendable(self.content, self.stop_reason)
         if content:
             state.messages.append({"role": "assistant", "content": content})
         state.reply = self
         state.replies += 1
         state.calls = {it["id"]: Call(it["id"], it["name"], it["input"]) for it in content if it["type"] == "tool_use"}
-        state.text = text_of(content) or state.text
+        # What was said on the way never stands in for a last reply that is empty.
+        is_last = self.stop_reason in ("end_turn", "stop_sequence") and not state.calls
+        if (text := text_of(self.content)).strip():
+            state.text = text
+        elif is_last:
+            state.text = ""
+        if state.calls:
+            state.reminders = 0
         state.known_tokens = count_tokens(self.usage)
         state.fresh_bytes = 0
         state.progress.passed = 0
@@ -107,23 +121,52 @@ class ModelFailed(Record, kind="model_failure"):
     retry_after_seconds: float | None
     overflow: bool = False  # the conversation is too long
     usage: Json
+    request_id: str | None = None
+    window_tokens: int | None = None  # the model's window, if the refusal gave it
+    conversation_tokens: int | None = None  # and the conversation's size
+    estimated_microdollars: int | None = None  # charged beyond `usage`, for a reply that this side cut short
 
     @classmethod
-    def of(cls, state: State, failure: ModelFailure) -> Self:
+    def of(cls, state: State, failure: ModelFailure, *, summing_up: bool = False) -> Self:
         fields = _paid(state, failure.usage)
         if failure.cost_unknown:
             fields.microdollars = max(fields.microdollars, state.fields.microdollars)
-        return cls(
-            error=clip(str(failure), MAX_DETAIL_CHARACTERS),
+        # The id is in the text too, which becomes the run's `detail`, and so must not be cut off.
+        named = f" (request id {one_line(failure.request_id, 100)})" if failure.request_id else ""
+        failed = cls(
+            error=clip(str(failure), MAX_DETAIL_CHARACTERS - (300 if named else 0)) + named,
             retryable=failure.retryable,
             retry_after_seconds=failure.retry_after_seconds,
             overflow=failure.overflow,
             usage=failure.usage,
             fields=fields,
         )
+        if failure.request_id:
+            failed.request_id = failure.request_id
+        if isinstance(failure, TooLong):
+            failed.window_tokens = failure.window_tokens
+            if not summing_up:
+                failed.conversation_tokens = failure.request_tokens
+        return failed
+
+    @classmethod
+    def interrupted(cls, state: State, by: Interrupted) -> Self:
+        """It is charged what was reported, and an estimate for what was streamed after that."""
+        cut = ModelFailure("The reply was stopped before its end.", retryable=True, usage=by.usage)
+        cut.request_id = by.request_id
+        failed, estimate = cls.of(state, cut), 0
+        if price := state.setup.price:
+            output = (by.usage.get("output_tokens") or 0) + math.ceil(by.streamed_bytes / _STREAMED_BYTES_A_TOKEN)
+            whole = min(cost(price, {**by.usage, "output_tokens": output}), state.fields.reserved)
+            estimate = max(whole - cost(price, by.usage), 0)
+        failed.estimated_microdollars = estimate
+        failed.fields.microdollars += estimate
+        return failed
 
     def fold(self, state: State) -> None:
-        state.failures.append(self)
+        state.window = self.window_tokens or state.window
+        if self.estimated_microdollars is None:  # a reply that this side cut is no failure of the model's
+            state.failures.append(self)
 
     def event(self, writer: str) -> Json:
         return {"event": "model_failure", "error": self.error}
@@ -161,7 +204,8 @@ class Compacted(Record, kind="compaction"):
 class UserMessage(Record, kind="user_message"):
     text: str
     writer: str  # who sent the message, not who wrote this record
-    observation: str
+    observation: str | None
+    reminder: bool = False  # nobody sent it: the harness asks for the answer that an empty reply lacked
 
     @classmethod
     def of(cls, message: Observation) -> Self:
@@ -169,7 +213,10 @@ class UserMessage(Record, kind="user_message"):
         return cls(text=message.body["text"], writer=message.writer.id, observation=message.id, fields=read)
 
     def fold(self, state: State) -> None:
+        reminders = state.reminders
         state.add_user_text(self.text)
+        if self.reminder:
+            state.reminders = reminders + 1
         state.progress.passed = 0
 
     def event(self, writer: str) -> Json:
