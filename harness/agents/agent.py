@@ -45,16 +45,12 @@ class Agent:
         for what, value in (("name", self.name), ("model", self.model)):
             if not isinstance(value, str) or not value.strip():
                 raise Invalid(f"An agent's {what} is {value!r}. Give it as text.")
-<<<<<<< Updated upstream
         self._check_types()
         if not isinstance(self.tools, Sequence):  # An iterator would be empty by the time that a run read it.
             object.__setattr__(self, "tools", tuple(self.tools))
-        if self.context_window is not None and self.context_window <= self.limits.output_tokens:
-=======
         if (output_tokens := self.limits.output_tokens or most_output(self.model)) is None:
             raise Invalid(f"The output limit of the model {self.model} is not known. Give output_tokens as a number.")
         if self.context_window is not None and self.context_window <= output_tokens:
->>>>>>> Stashed changes
             raise Invalid(f"The context_window of the agent {self.name} must be more than its output_tokens.")
         names = set()
         for given in self.tools:
