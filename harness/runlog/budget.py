@@ -1,8 +1,8 @@
-"""A budget shared by runs. It is charged in the same commit as the run, if nobody else got there first."""
+"""A budget shared by runs. It is charged in the same commit as the run, by an increment that the store bounds."""
 
 from harness.providers.model import Json
 from harness.providers.prices import dollars
-from substrate import Forbidden, Invalid, NotFound, Store
+from substrate import Forbidden, Invalid, NotFound, Snapshot, Store
 
 LIMIT, SPENT = "limit_microdollars", "spent_microdollars"
 
@@ -11,7 +11,17 @@ class OverBudget(Invalid):
     """The budget cannot cover a reservation, or cannot be used at all."""
 
 
-async def read_budget(store: Store, entity: str) -> Json:
+class Budget:
+    """What one run knows of its budget. It reads it once, and again only after a charge has been refused."""
+
+    def __init__(self, store: Store, entity: str) -> None:
+        self.store = store
+        self.entity = entity
+        self.limit: int | None = None  # None if the budget has to be read before the next charge
+        self.can_increment = True  # a server of the first release cannot
+
+
+async def read_budget(store: Store, entity: str) -> Snapshot:
     remedy = f"Set it with `substrate observe {entity} {LIMIT}=5000000`."
     if not isinstance(entity, str) or not entity.startswith("budget/"):
         raise OverBudget(f"{entity!r:.80} is not a budget. Name one as budget/<id>.")
@@ -19,27 +29,49 @@ async def read_budget(store: Store, entity: str) -> Json:
         snapshot = await store.get(entity)
     except (NotFound, Forbidden) as error:
         raise OverBudget(f"The budget cannot be read. {error} {remedy}") from None
-    limit, spent = snapshot.fields.get(LIMIT), snapshot.fields.get(SPENT)
-    if type(limit) is not int or type(spent or 0) is not int:
+    if type(snapshot.fields.get(LIMIT)) is not int or type(spent_of(snapshot)) is not int:
         raise OverBudget(f"{LIMIT} and {SPENT} of {entity} must be whole numbers. {remedy}")
     if SPENT in snapshot.pinned:
         raise OverBudget(f"{entity} cannot be charged, since {SPENT} is pinned. Unpin it.")
-    return {LIMIT: limit, SPENT: spent}
+    return snapshot
 
 
-async def charge(store: Store, entity: str, run: str, microdollars: int, *, reserving: bool) -> list[Json]:
+def spent_of(budget: Snapshot) -> int:
+    return budget.fields.get(SPENT) or 0
+
+
+async def charge(budget: Budget, run: str, microdollars: int, *, reserving: bool) -> list[Json]:
     """The write that adds to what is spent. Only a reservation can be refused: money that is gone is gone."""
+    kind = "reserved" if reserving else "settled"
+    write = {"entity": budget.entity, "kind": kind, "body": {"run": run, "microdollars": microdollars}}
+    if budget.limit is not None:
+        return [write | _increment(microdollars, budget.limit if reserving else None)]
     try:
-        seen = await read_budget(store, entity)
+        seen = await read_budget(budget.store, budget.entity)
     except OverBudget:
         if reserving:
             raise
         return []
-    spent = max((seen[SPENT] or 0) + microdollars, 0)  # it may have been reset since the reservation
-    if reserving and spent > seen[LIMIT]:
+    limit, spent = seen.fields[LIMIT], spent_of(seen) + microdollars
+    if reserving and max(spent, 0) > limit:
         raise OverBudget(
-            f"The next call could take {entity} to {dollars(spent)}, past its {dollars(seen[LIMIT])}. "
+            f"The next call could take {budget.entity} to {dollars(max(spent, 0))}, past its {dollars(limit)}. "
             f"Raise its {LIMIT}, then resume the run."
         )
-    kind, body = "reserved" if reserving else "settled", {"run": run, "microdollars": microdollars}
-    return [{"entity": entity, "kind": kind, "fields": {SPENT: spent}, "body": body, "expect": {"fields": seen}}]
+    if budget.can_increment and spent >= 0 and type(seen.fields.get(SPENT, 0)) is int:
+        budget.limit = limit
+        return [write | _increment(microdollars, limit if reserving else None)]
+    # An increment can neither add to null nor stop at 0 after a reset, so the sum is written if nothing has changed.
+    unchanged = {LIMIT: limit, SPENT: seen.fields.get(SPENT)}
+    return [write | {"fields": {SPENT: max(spent, 0)}, "expect": {"fields": unchanged}}]
+
+
+def _increment(microdollars: int, limit: int | None) -> Json:
+    """The store refuses it unless the sum is at least 0. Given a limit, that must still be the limit, and hold."""
+    bounds = {"$gte": -microdollars} if limit is None else {"$gte": -microdollars, "$lte": limit - microdollars}
+    where: Json = {SPENT: bounds}
+    if microdollars >= 0 and (limit is None or microdollars <= limit):
+        where = {"$or": [where, {SPENT: {"$exists": False}}]}
+    if limit is not None:
+        where[LIMIT] = limit
+    return {"increment": {SPENT: microdollars}, "expect": {"where": where}}

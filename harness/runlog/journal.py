@@ -2,27 +2,48 @@
 
 Records are folded as they are added and written together by `commit`, which the loop calls before it acts or waits.
 A commit also expects the run's count of orders, and moves the budget by what the run's own cost has moved.
+It waits for a store that is away, however long: only a takeover or a cancellation makes it drop what it holds.
 """
 
 import asyncio
+import contextlib
 import copy
+import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
 
 from harness.errors import LeaseLost
 from harness.record.base import Entry, Record
 from harness.record.fields import RunFields
 from harness.record.kinds.lifecycle import Intent, Renewed
 from harness.record.state import State
-from harness.runlog.budget import charge
+from harness.runlog.budget import Budget, OverBudget, charge
 from harness.runlog.lease import Lease
 from harness.runlog.log import RunLog
+from harness.runlog.room import await_room
 from harness.runlog.run import Run
-from substrate import EntityDeleted, ExpectationFailed, FieldPinned, Gone, Unavailable
+from substrate import (
+    Conflict,
+    EntityDeleted,
+    ExpectationFailed,
+    FieldPinned,
+    Forbidden,
+    Gone,
+    Invalid,
+    RateLimited,
+    SubstrateError,
+    Unavailable,
+)
 from substrate.backoff import delays
 
-OUTAGE_SECONDS = 60  # how long an outcome is held while the store is away
 _WATCH_SECONDS = 30
+_HEED_SECONDS = 0.25  # how soon a run that waits for room notices that its process is leaving
+_AWAY = (Unavailable, RateLimited)
+
+_Answer = TypeVar("_Answer")
+_logger = logging.getLogger(__name__)
 
 Listener = Callable[[Entry], None]
 
@@ -36,8 +57,11 @@ class Journal:
         self._listener = listener
         self._pending: list[Record] = []
         self._keys_used = 0
+        self._unanswered = 0  # how many requests have met a store that was away
         self._position = 0  # of the latest write to the run that this process knows
+        self._budget = Budget(log.store, state.setup.budget) if state.setup.budget else None
         self._charged = state.fields.microdollars
+        self._wanted = 0  # the latest reservation that was asked for
         self._active_since = time.monotonic() - state.fields.active_seconds
 
     @property
@@ -55,12 +79,46 @@ class Journal:
         intent = RunFields(in_flight=list(dict.fromkeys([*fields.in_flight, *names])))
         if reserve_microdollars:
             intent.microdollars = fields.microdollars + reserve_microdollars
-            intent.reserved = reserve_microdollars
-        return await self._commit(intent)
+            intent.reserved = self._wanted = reserve_microdollars
+        saved = await self._commit(intent)
+        if saved and self.lease.has_lapsed():
+            await self.commit()  # the store kept the intent waiting, and nothing should start on a lease that is over
+        return saved
+
+    async def await_room(self, leaving: Callable[[], bool]) -> bool:
+        """After `OverBudget`, wait for living runs' reservations. False if that cannot help; else decide again."""
+        assert self._budget
+        orders = self.state.fields.orders
+        if self.state.fields.reserved:
+            # That call died with an earlier process. If it looked alive, two such runs would wait for each other.
+            self.add(Intent(fields=RunFields(reserved=0, in_flight=self.state.calls_in_flight)))
+        await self.commit()
+        active = self.active_seconds
+        room, watch = (
+            asyncio.create_task(await_room(self._budget, self._wanted)),
+            asyncio.create_task(self.await_order()),
+        )
+        try:
+            while self.state.fields.orders == orders and not leaving():
+                patience = max(min(_HEED_SECONDS, self.lease.seconds_to_renewal()), 0)
+                await asyncio.wait([room, watch], timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+                self._active_since = time.monotonic() - active  # waiting is not active time
+                if watch.done():
+                    watch.result()
+                    watch = asyncio.create_task(self.await_order())
+                    with contextlib.suppress(*_AWAY):
+                        await self.read_orders()
+                if room.done():
+                    return room.result() or self.state.fields.orders != orders
+                await self.commit()
+            return True
+        finally:
+            room.cancel()
+            watch.cancel()
 
     async def commit(self) -> None:
         while not await self._commit(RunFields()):
-            pass  # each round has taken in an order
+            pass  # each round has taken in an order, or renewed the lease
 
     async def conclude(self, halted: Record) -> bool:
         """Commit the record that gives up the lease. False if an order came first: decide again."""
@@ -73,7 +131,7 @@ class Journal:
         try:
             page = await self.log.store.events(after=self._position, entity=self.log.entity, wait=_WATCH_SECONDS)
             self._position = page.next
-        except Unavailable:
+        except _AWAY:
             await asyncio.sleep(1)
 
     async def read_orders(self) -> Run:
@@ -89,25 +147,48 @@ class Journal:
 
     async def reload(self) -> None:
         """Forget what was added and not committed."""
-        self.state = await self.log.replay()
+        self.state = await self.patiently(self.log.replay)
         self._pending = []
 
+    async def patiently(self, ask: Callable[[], Awaitable[_Answer]]) -> _Answer:
+        """Ask the store until it answers."""
+        waits, active = None, self.active_seconds
+        while True:
+            try:
+                return await ask()
+            except _AWAY as error:
+                self._unanswered += 1
+                if waits is None:
+                    _logger.warning("Run %s waits for the store: %s", self.log.id, error)
+                    waits = delays(0.008, min(2, self.lease.seconds / 6), jitter=1)
+                await asyncio.sleep(next(waits))
+                self._active_since = time.monotonic() - active
+
     async def _commit(self, intent: RunFields) -> bool:
-        extra = intent
-        if self.lease.seconds_to_renewal() <= 0:
-            extra = intent | self.lease.renewed() | RunFields(active_seconds=round(self.active_seconds, 3))
+        extra = intent | self._renewal()
         if not (self._pending or extra):
             return True
         # The last record carries the intent and the renewal, which keeps a turn to two observations.
         *earlier, last = self._pending or [Intent() if intent else Renewed()]
         microdollars = intent.microdollars if intent.reserved else self.state.fields.microdollars
-        if saved := await self._save([*earlier, last.setting(extra)], microdollars, reserving=bool(intent.reserved)):
+        try:
+            saved = await self._save([*earlier, last.setting(extra)], microdollars, reserving=bool(intent.reserved))
+        except OverBudget:
+            if extra.lease_expires_at:
+                self.lease.expedite()  # the renewal was refused with the reservation
+            raise
+        if saved:
             self.state.update(extra)
         return saved
 
+    def _renewal(self) -> RunFields:
+        """The fields that renew the lease, if that is due."""
+        if self.lease.seconds_to_renewal() > 0:
+            return RunFields()
+        return self.lease.renewed() | RunFields(active_seconds=round(self.active_seconds, 3))
+
     async def _save(self, records: list[Record], microdollars: int, *, reserving: bool = False) -> bool:
         if not await self._write(records, microdollars - self._charged, reserving=reserving):
-            self.lease.expedite()
             return False
         self._pending = []
         self._charged = microdollars
@@ -117,48 +198,67 @@ class Journal:
         return True
 
     async def _write(self, records: list[Record], microdollars: int, *, reserving: bool) -> bool:
-        budget = self.state.setup.budget
-        fence = RunFields(lease=self.lease.token, orders=self.state.fields.orders)
-        give_up_at = time.monotonic() + OUTAGE_SECONDS
-        outage, contention = delays(0.008, 2, jitter=1), delays(0.004, 0.1, jitter=1)
-        attempt: list[Record] | None = None
+        budget = self._budget if microdollars or reserving else None
+        contention = delays(0.004, 0.1, jitter=1)
         while True:
+            attempt, remembered, unanswered = records, bool(budget and budget.limit is not None), self._unanswered
+            if budget:
+                charged = await self.patiently(partial(charge, budget, self.log.id, microdollars, reserving=reserving))
+                attempt = [*records[:-1], records[-1].setting(RunFields(), charged)]
             try:
-                # After an outage the very same writes go again, so that their keys can tell if they were saved.
-                if attempt is None:
-                    attempt = await self._with_charge(records, microdollars, reserving=reserving)
-                    keys = self.lease.token, self._keys_used
-                    self._keys_used += sum(1 + len(record.also) for record in attempt)
-                self._position = await self.log.append_as_holder(attempt, fence, keys)
+                await self._append(attempt)
                 return True
-            except Unavailable:
-                if time.monotonic() >= give_up_at:
+            except (Conflict, Forbidden, Invalid) as error:
+                # A lost grant refuses a resent write too, so then it does not prove that the first was not saved.
+                if isinstance(error, Forbidden) and not (remembered and unanswered == self._unanswered):
                     raise
-                await asyncio.sleep(next(outage))
-            except (ExpectationFailed, EntityDeleted, FieldPinned) as error:
-                attempt = None
-                refused = error.details.get("entity")
-                if isinstance(error, EntityDeleted) and (kept := _without_closing(records, refused)) != records:
-                    records = kept
-                elif budget and refused == budget:  # another run charged it first
-                    if time.monotonic() >= give_up_at:
-                        raise Unavailable(
-                            f"Too many runs are charging {budget} at once. Run fewer at a time."
-                        ) from None
+                if budget and _may_be_the_charge(budget, error):
+                    budget.limit = None
+                    if records[-1].fields.lease_expires_at or self.lease.seconds_to_renewal() <= 0:
+                        await self._renew_alone()
+                        return False
                     await asyncio.sleep(next(contention))
-                elif await self.log.recover(await self.read_orders()) or isinstance(error, ExpectationFailed):
+                    continue
+                if not isinstance(error, ExpectationFailed | EntityDeleted | FieldPinned):
+                    raise
+                kept = _without_closing(records, error.details.get("entity"))
+                if isinstance(error, EntityDeleted) and kept != records:
+                    records = kept
+                elif await self.patiently(self._recover) or isinstance(error, ExpectationFailed):
+                    self.lease.expedite()
                     return False
                 else:
                     raise self._lost(f"cannot be written ({error})") from None
 
-    async def _with_charge(self, records: list[Record], microdollars: int, *, reserving: bool) -> list[Record]:
-        if not (budget := self.state.setup.budget) or not (microdollars or reserving):
-            return records
-        charged = await charge(self.log.store, budget, self.log.id, microdollars, reserving=reserving)
-        return [*records[:-1], records[-1].setting(RunFields(), charged)]
+    async def _renew_alone(self) -> None:
+        """A lease must not wait for a budget, so its renewal goes ahead of what that has held up."""
+        self.lease.expedite()
+        await self._write([Renewed(fields=self._renewal())], 0, reserving=False)
+
+    async def _append(self, records: list[Record]) -> None:
+        fence = RunFields(lease=self.lease.token, orders=self.state.fields.orders)
+        keys = self.lease.token, self._keys_used
+        self._keys_used += sum(1 + len(record.also) for record in records)
+        # After an outage the very same writes go again, so that their keys can tell if they were saved.
+        self._position = await self.patiently(partial(self.log.append_as_holder, records, fence, keys))
+
+    async def _recover(self) -> bool:
+        return await self.log.recover(await self.read_orders())
 
     def _lost(self, cause: str) -> LeaseLost:
         return LeaseLost(f"{self.log.entity} {cause}, so this process has stopped executing it.")
+
+
+def _may_be_the_charge(budget: Budget, error: SubstrateError) -> bool:
+    """Whether a commit may pass once the budget has been read again."""
+    if isinstance(error, Conflict):
+        return error.details.get("entity") == budget.entity
+    if budget.limit is None:
+        return False
+    if isinstance(error, Invalid):
+        # So a server of the first release answers an increment. Any other cause will show again without one.
+        budget.can_increment = False
+    return True
 
 
 def _without_closing(records: list[Record], deleted: object) -> list[Record]:

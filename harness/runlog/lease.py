@@ -23,7 +23,7 @@ class Lease:
     def __init__(self, seconds: float) -> None:
         self.token = secrets.token_hex(6)
         self.seconds = seconds
-        self._renew_at = 0.0
+        self._renew_at = self._ends_at = 0.0
 
     def taken(self) -> RunFields:
         awake = RunFields(status="running", reason=None, detail=None, waiting_on=[], wake_at=None, lease=self.token)
@@ -31,11 +31,15 @@ class Lease:
 
     def renewed(self) -> RunFields:
         self._renew_at = time.monotonic() + self.seconds / RENEWALS_A_LEASE
+        self._ends_at = time.monotonic() + self.seconds
         return RunFields(lease_expires_at=timestamp(datetime.now(UTC) + timedelta(seconds=self.seconds)))
 
     def expedite(self) -> None:
         """A renewal may not have been written, so make one due."""
         self._renew_at = 0.0
+
+    def has_lapsed(self) -> bool:
+        return self._ends_at <= time.monotonic()
 
     def seconds_to_renewal(self) -> float:
         return self._renew_at - time.monotonic()
