@@ -19,6 +19,7 @@ from harness.record.base import Entry, Record
 from harness.record.fields import RunFields
 from harness.record.kinds.lifecycle import Intent, Renewed
 from harness.record.state import State
+from harness.runlog import expiry
 from harness.runlog.budget import Budget, OverBudget, charge
 from harness.runlog.lease import Lease
 from harness.runlog.log import RunLog
@@ -158,6 +159,7 @@ class Journal:
                 return await ask()
             except _AWAY as error:
                 self._unanswered += 1
+                expiry.watch_afresh()
                 if waits is None:
                     _logger.warning("Run %s waits for the store: %s", self.log.id, error)
                     waits = delays(0.008, min(2, self.lease.seconds / 6), jitter=1)

@@ -1,27 +1,22 @@
 """The right to execute one run, for a while. Its token is new at each acquisition."""
 
-import contextlib
-import os
-import secrets
 import time
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
-from harness.agents.tools import check_seconds
 from harness.record.fields import RunFields
 from harness.record.kinds.lifecycle import Taken, TakenOver
+from harness.runlog.expiry import lease_length as lease_length
+from harness.runlog.expiry import new_token
 from harness.runlog.log import RunLog
 from harness.runlog.run import Run
 from harness.text import timestamp
 
-DEFAULT_LEASE_SECONDS = 30
 RENEWALS_A_LEASE = 3
-_MAX_LEASE_SECONDS = 86_400
 
 
 class Lease:
     def __init__(self, seconds: float) -> None:
-        self.token = secrets.token_hex(6)
+        self.token = new_token(seconds)
         self.seconds = seconds
         self._renew_at = self._ends_at = 0.0
 
@@ -52,11 +47,3 @@ class Lease:
         record = TakenOver(fields=fields) if seen.status == "running" else Taken(fields=fields)
         unchanged = RunFields(status=seen.status, lease=seen.lease, stop=seen.stop)
         return await log.append(run, record, only_if=unchanged if force else None)
-
-
-def lease_length(given: float | None) -> float:
-    seconds: Any = (os.environ.get("SUBSTRATE_LEASE_SECONDS") or DEFAULT_LEASE_SECONDS) if given is None else given
-    with contextlib.suppress(ValueError):
-        seconds = float(seconds)
-    check_seconds("SUBSTRATE_LEASE_SECONDS" if given is None else "lease_seconds", seconds)
-    return float(min(seconds, _MAX_LEASE_SECONDS))

@@ -5,6 +5,7 @@ observations, and a write first puts back what they changed, so no caller has to
 """
 
 import contextlib
+import time
 from collections.abc import AsyncIterator, Collection, Sequence
 
 from pydantic import ValidationError
@@ -18,11 +19,12 @@ from harness.record.kinds.conversation import ModelTurn, Started
 from harness.record.kinds.orders import Forked
 from harness.record.setup import Setup
 from harness.record.state import State
-from harness.runlog import own_history, turns
+from harness.runlog import expiry, own_history, turns
 from harness.runlog.run import Run
-from substrate import Conflict, ExpectationFailed, Gone, Invalid, NotFound, Observation, Page, Snapshot, Store
+from substrate import Conflict, ExpectationFailed, Gone, Invalid, NotFound, Observation, Page, Snapshot, Store, Unavailable
 
 MAX_ID = 200  # leaves room for the names of its checkpoints
+_AWAY_SECONDS = 2  # a read that takes this long has sat out an outage
 
 
 class RunLog:
@@ -37,12 +39,19 @@ class RunLog:
     # Reading
 
     async def get(self) -> Run:
+        began = time.monotonic()
         try:
-            return Run.of(await own_history.read(self.store, self.entity, _needed))
+            run = Run.of(await own_history.read(self.store, self.entity, _needed))
+        except Unavailable:
+            expiry.watch_afresh()
+            raise
         except Gone:
             raise
         except NotFound:
             raise NotFound(f"There is no run {self.id}. `substrate run list` shows the runs in this store.") from None
+        if time.monotonic() - began > _AWAY_SECONDS:
+            expiry.watch_afresh()
+        return run
 
     async def get_local(self) -> Run:
         """For an order, which only the run's own instance would heed."""

@@ -3,6 +3,7 @@
 import asyncio
 import weakref
 
+from harness.runlog import expiry
 from harness.runlog.budget import LIMIT, Budget, OverBudget, read_budget, spent_of
 from harness.runlog.log import list_runs
 from substrate import Forbidden, RateLimited, Unavailable
@@ -26,6 +27,7 @@ async def await_room(budget: Budget, microdollars: int) -> bool:
             except (OverBudget, Forbidden):
                 return False
             except (Unavailable, RateLimited):
+                expiry.watch_afresh()
                 await asyncio.sleep(_LOOK_SECONDS)
 
 
@@ -40,6 +42,7 @@ async def _look(budget: Budget, microdollars: int) -> bool | None:
     if microdollars > seen.fields[LIMIT]:
         return False
     async for run in every(list_runs, store, {"status": "running", "budget": entity, "reserved": {"$gt": 0}}):
+        expiry.follow_lease(run.entity, run.typed.lease_expires_at)
         if run.local and run.is_held:
             lacking -= run.typed.reserved
         if lacking <= 0:

@@ -1,13 +1,11 @@
 """A run as its snapshot shows it."""
 
 from datetime import UTC, datetime
-from typing import Any
 
 from harness.record.fields import RunFields, typed
 from harness.record.status import FINISHED
+from harness.runlog.expiry import LONG_AGO, lease_end, moment
 from harness.runlog.own_history import OwnSnapshot
-
-_AT_ONCE = datetime.fromtimestamp(0, UTC)
 
 
 class Run(OwnSnapshot):
@@ -47,21 +45,14 @@ class Run(OwnSnapshot):
     @property
     def is_held(self) -> bool:
         """Whether a process has a live lease on the run."""
-        return self.status == "running" and _time(self.typed.lease_expires_at) > datetime.now(UTC)
+        return self.status == "running" and lease_end(self) > datetime.now(UTC)
 
     @property
     def available_at(self) -> datetime | None:
         """From when a worker may take the run, unless it changes first. None if there is nothing to execute."""
         fields = self.typed
         if self.status == "running":
-            return _time(fields.lease_expires_at)
+            return lease_end(self)
         if self.status == "queued" or (fields.stop and not self.finished):
-            return _AT_ONCE
-        return _time(fields.wake_at) if self.status == "waiting" and fields.wake_at else None
-
-
-def _time(text: Any) -> datetime:
-    try:
-        return datetime.fromisoformat(text).astimezone(UTC)
-    except (TypeError, ValueError):
-        return _AT_ONCE
+            return LONG_AGO
+        return moment(fields.wake_at) if self.status == "waiting" and fields.wake_at else None
