@@ -62,6 +62,11 @@ async def turn(runs: Runs, /, *, run: str, turn: int) -> Any:
 
 
 @_action
+async def unconfirmed(runs: Runs, /, *, run: str, version: int) -> Json:
+    return {"microdollars": await queries.unconfirmed_at(runs.store, run, version)}
+
+
+@_action
 async def effects(runs: Runs, /, *, run: str, turn: int) -> Json:
     found = await runs.effects_after(run, turn)
     return {"count": len(found), "items": [dataclasses.asdict(each) for each in found[:_SHOWN_EFFECTS]]}

@@ -12,6 +12,7 @@ from harness.providers.prices import dollars
 from harness.record.checkpoints import Answer, Checkpoint
 from harness.record.setup import Setup
 from harness.record.status import Status
+from harness.reports.costs import cost_text
 from harness.reports.reviewing import place
 from harness.runlog import budget, evidence, inbox
 from harness.runlog.log import RunLog
@@ -112,7 +113,7 @@ async def _overview(store: Store, run: Run, setup: Setup) -> dict[str, Any]:
         "turns": f"{fields.turns:,} of {limits['turns']:,}",
         "tokens": f"{fields.tokens:,} of {limits['tokens']:,} ({limits['output_tokens']:,} output tokens a reply)",
         "active": f"{fields.active_seconds:,.1f} of {limits['active_seconds']:,g} seconds",
-        "cost": f"{dollars(fields.microdollars)} of {most}",
+        "cost": f"{cost_text(run.fields)} of {most}",
         "budget": await _budget(store, fields.budget) if fields.budget else None,
         "in flight": ", ".join(fields.in_flight) or None,
         "lease until": fields.lease_expires_at,
@@ -167,7 +168,7 @@ async def _fit(runs: Runs, id: str) -> str:
 
 def _row(run: Run) -> list[object]:
     get = run.fields.get  # not typed, since a stray entity of this type should show blanks and not zeros
-    cost = dollars(get("microdollars"))
+    cost = cost_text(run.fields)
     return [run.id, get("agent"), _status(run), get("turns"), get("tokens"), cost, run.updated_at, run.reason]
 
 

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Awaitable
 import click
 
 from harness.cli.advice import next_step
-from harness.providers.prices import dollars
 from harness.record.base import Entry, parse
+from harness.reports.costs import cost_text
 from harness.runlog.run import Run
 from harness.runs import Runs
 from harness.text import one_line
@@ -74,6 +74,6 @@ def report(run: Run, *, as_json: bool, print_id: bool = False) -> None:
         kit.say(run.id)
     fields = run.typed
     reason = "" if run.reason in (None, "completed") else f" ({run.reason})"
-    used = f"Turns: {fields.turns}. Tokens: {fields.tokens}. Cost: {dollars(fields.microdollars)}."
+    used = f"Turns: {fields.turns}. Tokens: {fields.tokens}. Cost: {cost_text(run.fields)}."
     for line in filter(None, [f"Run {run.id}: {run.status}{reason}. {used}", fields.detail, next_step(run)]):
         kit.note(kit.plain(line, lines=bool(fields.contract)))

@@ -74,7 +74,13 @@ class _EveryRun(Members):
     origin: str | None = None  # of the instance that may execute it
 
 
-class RunFields(_EveryRun):
+class _SinceTheFirstRelease(_EveryRun):
+    """A run that the first release wrote lacks these."""
+
+    unconfirmed_microdollars: int = 0  # the part of `microdollars` that is a reservation or an estimate
+
+
+class RunFields(_SinceTheFirstRelease):
     """All the fields of a run, or only those that one record sets. Those declared here exist under a contract."""
 
     contract: str | None = None

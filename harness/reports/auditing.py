@@ -35,6 +35,7 @@ async def audit(store: Store, id: str) -> Json:
             "turns": fields.turns,
             "tokens": fields.tokens,
             "microdollars": fields.microdollars if setup.price else None,
+            "unconfirmed_microdollars": fields.unconfirmed_microdollars if setup.price else None,
             "takeovers": timeline.takeovers,
         },
         "decision": {

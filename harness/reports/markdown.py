@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from harness.providers.model import Json
-from harness.providers.prices import dollars
+from harness.reports.costs import cost_text
 from harness.reports.timeline import check_name
 
 # Controls, line separators and overrides of the writing direction.
@@ -25,14 +25,14 @@ def audit_markdown(audit: Json) -> str:
     """The value of `audit` as a document. Nothing is numbered or aligned, so one change moves no other line."""
     about = ("agent", "model", "prompt_sha256", "parent", "forked_from", "context")
     cost = audit["cost"]
-    spent = cost["microdollars"]
+    spent = "no known price" if cost["microdollars"] is None else cost_text(cost)
     sections = {
         "Request": _block(audit["request"], ""),
         "Contract": _contract(audit["contract"]),
         "Steps": _steps(audit),
         "What happened": (line for event in audit["events"] for line in _event(event)),
         "Artifacts": map(_artifact, audit["artifacts"]),
-        "Cost": _facts({**cost, "cost": "no known price" if spent is None else dollars(spent)}),
+        "Cost": _facts({**cost, "unconfirmed_microdollars": None, "cost": spent}),
         "Final decision": _facts(audit["decision"]),
     }
     lines = [f"# Audit of run {_code(audit['run'])}", "", *_facts({name: audit[name] for name in about})]

@@ -65,6 +65,7 @@ async def _item(log: RunLog, run: Run) -> Json:
         "request": timeline.setup.request,
         "step": place(run),
         "microdollars": run.typed.microdollars,
+        "unconfirmed_microdollars": run.typed.unconfirmed_microdollars,
         "failure": failure and failure["failure"],
         "tried": _tried(run, timeline),
         "failed": _failed(timeline, [check for check in latest if check.result != "passed"]),

@@ -25,6 +25,7 @@ from harness.runlog.lease import Lease
 from harness.runlog.log import RunLog
 from harness.runlog.room import await_room
 from harness.runlog.run import Run
+from harness.runlog.spend import unconfirmed_after
 from substrate import (
     Conflict,
     EntityDeleted,
@@ -71,6 +72,8 @@ class Journal:
 
     def add(self, *records: Record) -> None:
         for record in records:
+            if "microdollars" in vars(record.fields):
+                record.fields.unconfirmed_microdollars = unconfirmed_after(self.state, record)
             record.apply(self.state)
             self._pending.append(record)
 
@@ -81,6 +84,7 @@ class Journal:
         if reserve_microdollars:
             intent.microdollars = fields.microdollars + reserve_microdollars
             intent.reserved = self._wanted = reserve_microdollars
+            intent.unconfirmed_microdollars = fields.unconfirmed_microdollars + reserve_microdollars
         saved = await self._commit(intent)
         if saved and self.lease.has_lapsed():
             await self.commit()  # the store kept the intent waiting, and nothing should start on a lease that is over

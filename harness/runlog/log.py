@@ -7,6 +7,7 @@ observations, and a write first puts back what they changed, so no caller has to
 import contextlib
 import time
 from collections.abc import AsyncIterator, Collection, Sequence
+from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -19,12 +20,25 @@ from harness.record.kinds.conversation import ModelTurn, Started
 from harness.record.kinds.orders import Forked
 from harness.record.setup import Setup
 from harness.record.state import State
-from harness.runlog import expiry, own_history, turns
+from harness.runlog import expiry, own_history, spend, turns
 from harness.runlog.run import Run
-from substrate import Conflict, ExpectationFailed, Gone, Invalid, NotFound, Observation, Page, Snapshot, Store, Unavailable
+from substrate import (
+    Conflict,
+    ExpectationFailed,
+    Gone,
+    Invalid,
+    NotFound,
+    Observation,
+    Page,
+    Snapshot,
+    Store,
+    Unavailable,
+)
 
 MAX_ID = 200  # leaves room for the names of its checkpoints
 _AWAY_SECONDS = 2  # a read that takes this long has sat out an outage
+
+_Snapshot = TypeVar("_Snapshot", bound=Snapshot)
 
 
 class RunLog:
@@ -51,7 +65,20 @@ class RunLog:
             raise NotFound(f"There is no run {self.id}. `substrate run list` shows the runs in this store.") from None
         if time.monotonic() - began > _AWAY_SECONDS:
             expiry.watch_afresh()
-        return run
+        return await self.with_unconfirmed(run)
+
+    async def with_unconfirmed(self, run: _Snapshot) -> _Snapshot:
+        """A snapshot of this run with a true `unconfirmed_microdollars`, whichever release charged it last."""
+        if "microdollars" not in run.fields:
+            return run
+        if (unconfirmed := spend.kept_unconfirmed(run)) is None:
+            try:
+                price, unconfirmed = (await self.setup()).price, typed(run.fields).microdollars
+            except AgentMismatch:
+                return run  # the harness did not write it
+            async for page in own_history.contents(self.store, self.entity):
+                unconfirmed -= sum(spend.reported(price, parse(each)) for each in page if each.version <= run.version)
+        return run.model_copy(update={"fields": {**run.fields, "unconfirmed_microdollars": max(unconfirmed, 0)}})
 
     async def get_local(self) -> Run:
         """For an order, which only the run's own instance would heed."""
@@ -70,10 +97,12 @@ class RunLog:
         return self._setup
 
     async def replay(self) -> State:
-        state = State(await self.setup())
+        state, reported = State(await self.setup()), 0
         async for page in own_history.contents(self.store, self.entity):
             for content in page:
-                parse(content).apply(state)
+                (record := parse(content)).apply(state)
+                reported += spend.reported(state.setup.price, record)
+        state.fields.unconfirmed_microdollars = max(state.fields.microdollars - reported, 0)
         return state
 
     async def records(self, run: Run, after: int = 0) -> AsyncIterator[tuple[Record, Observation]]:
@@ -84,7 +113,7 @@ class RunLog:
 
     async def after_turn(self, run: Run, turn: int) -> Snapshot:
         """The run as it was just after a turn and its tool results."""
-        return await turns.find(self.store, run, turn)
+        return await self.with_unconfirmed(await turns.find(self.store, run, turn))
 
     async def effects_after(self, run: Run, turn: int) -> list[PastCall]:
         """The calls after a turn that may have changed the world."""
@@ -109,7 +138,7 @@ class RunLog:
     async def create(self, setup: Setup, started: Started) -> bool:
         """False if the run exists."""
         try:
-            await self._commit([started], {"version": 0})
+            await self._commit([started.setting(RunFields(unconfirmed_microdollars=0))], {"version": 0})
         except ExpectationFailed:
             return False
         self._setup = setup
@@ -143,6 +172,10 @@ class RunLog:
 
     async def fork(self, source: Run, then: Snapshot, forked: Forked) -> None:
         """Make this run from an earlier snapshot of another. Making the same fork twice makes one."""
+        # The fork leaves out the reservation of the source's next call.
+        left_out = typed(then.fields).microdollars - forked.fields.microdollars
+        unconfirmed = max(typed(then.fields).unconfirmed_microdollars - left_out, 0)
+        forked = forked.setting(RunFields(unconfirmed_microdollars=unconfirmed))
         if isinstance(then, own_history.OwnSnapshot):
             # A fork copies the store's own snapshot, so it has to write over what peers had put there.
             merged = await self.store.get(source.entity, version=then.version)
@@ -173,9 +206,15 @@ async def list_runs(
     """`where` is matched against the store's snapshots, which may hold what a peer wrote."""
     page = await store.list("run", where=where, order=order, after=after, limit=limit)
     info = await store.info()
-    return Page(
-        items=[Run.of(await own_history.view(store, each, _needed, info)) for each in page.items], next=page.next
-    )
+    runs = [Run.of(await own_history.view(store, each, _needed, info)) for each in page.items]
+    return Page(items=[await _with_unconfirmed(store, run) for run in runs], next=page.next)
+
+
+async def _with_unconfirmed(store: Store, run: Run) -> Run:
+    try:
+        return await RunLog(store, run.id).with_unconfirmed(run)
+    except (Invalid, NotFound):  # no run can have its name, or it has just been erased
+        return run
 
 
 def _needed(snapshot: Snapshot) -> Collection[str]:

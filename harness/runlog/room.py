@@ -5,7 +5,7 @@ import weakref
 
 from harness.runlog import expiry
 from harness.runlog.budget import LIMIT, Budget, OverBudget, read_budget, spent_of
-from harness.runlog.log import list_runs
+from harness.runlog.run import Run
 from substrate import Forbidden, RateLimited, Unavailable
 from substrate.paging import every
 
@@ -34,19 +34,21 @@ async def await_room(budget: Budget, microdollars: int) -> bool:
 async def _look(budget: Budget, microdollars: int) -> bool | None:
     """None if there may yet be room. Then it has waited for the budget to change, or for a while."""
     store, entity = budget.store, budget.entity
-    position = (await store.info()).position
+    info = await store.info()
     seen = await read_budget(store, entity)
     lacking = spent_of(seen) + microdollars - seen.fields[LIMIT]
     if lacking <= 0:
         return True
     if microdollars > seen.fields[LIMIT]:
         return False
-    async for run in every(list_runs, store, {"status": "running", "budget": entity, "reserved": {"$gt": 0}}):
+    reserving = {"status": "running", "budget": entity, "reserved": {"$gt": 0}, "origin": info.origin}
+    async for snapshot in every(store.list, "run", where=reserving):
+        run = Run.of(snapshot)
         expiry.follow_lease(run.entity, run.typed.lease_expires_at)
-        if run.local and run.is_held:
+        if run.is_held:
             lacking -= run.typed.reserved
         if lacking <= 0:
-            await store.events(after=position, entity=entity, limit=1, wait=_LOOK_SECONDS)
+            await store.events(after=info.position, entity=entity, limit=1, wait=_LOOK_SECONDS)
             return None
     # A call that was settled between the two reads counted as spent in the first, and is missing from the second.
     return False if (await read_budget(store, entity)).version == seen.version else None

@@ -2,11 +2,14 @@
 
 import { api } from "./api.js";
 import { action, badge, dialog, field, h, json, table } from "./dom.js";
-import { dollars, number, runHref } from "./words.js";
+import { cost } from "./spend.js";
+import { number, runHref } from "./words.js";
 
 export async function showCheckpoint(run, turn) {
   const { version, fields } = await api("GET", "/inspector/turn", { query: { run, turn } });
-  const facts = `Version ${number(version)} · ${number(fields.tokens)} tokens · ${dollars(fields.microdollars - fields.reserved)}`;
+  // What is reserved then is for the next turn.
+  const spent = { microdollars: fields.microdollars - fields.reserved, unconfirmed_microdollars: fields.unconfirmed_microdollars - fields.reserved };
+  const facts = `Version ${number(version)} · ${number(fields.tokens)} tokens · ${cost(spent)}`;
   dialog(`Checkpoint after turn ${turn}`, h("p", { class: "muted" }, facts), json(fields));
 }
 

@@ -1,7 +1,8 @@
-// Cost and tokens over turns, against their limits. A long run is sampled, so drawing it reads a bounded amount.
+// Reported cost and tokens over turns, against their limits. A long run is sampled, so drawing it reads a bounded amount.
 
 import { api, encode } from "./api.js";
 import { fill, h } from "./dom.js";
+import { confirmed } from "./spend.js";
 import { compact, dollars, number } from "./words.js";
 
 const WHOLE = 200; // a history up to this long is read whole
@@ -18,8 +19,8 @@ export function charts(entity, signal) {
   async function read(after, limit) {
     const { items } = await api("GET", `/v1/history/${encode(entity)}`, { query: { after, limit }, signal });
     for (const { kind, version, fields } of items) {
-      const { turns, tokens, microdollars, reserved } = fields;
-      if (kind === "model_turn") points.set(version, { turns, tokens, microdollars: microdollars - reserved });
+      const { turns, tokens } = fields;
+      if (kind === "model_turn") points.set(version, { turns, tokens, microdollars: confirmed(fields) });
     }
   }
 
@@ -35,7 +36,7 @@ export function charts(entity, signal) {
     const line = [
       { turns: 0, tokens: 0, microdollars: 0 },
       ...[...points].sort(([a], [b]) => a - b).map(([, point]) => point),
-      { ...fields, microdollars: fields.microdollars - fields.reserved },
+      { ...fields, microdollars: confirmed(fields) },
     ].filter((point) => Number.isFinite(point.turns + point.tokens + point.microdollars));
     fill(node, fields.turns === 0 ? [h("h2", {}, "Cost and tokens"), h("p", { class: "muted" }, "The charts start with the first turn.")] : [
       chart("Cost", line.map((point) => [point.turns, point.microdollars]), fields.limits.dollars * 1e6, dollars),

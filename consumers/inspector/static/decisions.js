@@ -2,7 +2,8 @@
 
 import { api, session } from "./api.js";
 import { action, badge, field, h, json, long, time } from "./dom.js";
-import { dollars, idOf, runLink, spaced } from "./words.js";
+import { cost } from "./spend.js";
+import { idOf, runLink, spaced } from "./words.js";
 
 const PARTS = [["tried", "Tried"], ["failed", "Failed"], ["verified", "Verified"], ["uncertain", "Uncertain"]];
 
@@ -29,7 +30,7 @@ function card({ snapshot, request, context }, kind, title, evidence, ...choices)
   return h("article", { class: "card decision" },
     h("div", { class: "row spread" },
       h("div", { class: "row" }, badge(kind, "warn"), h("h2", {}, title)),
-      h("span", { class: "muted" }, runLink(idOf(entity)), ` · ${fields.agent} · ${dollars(fields.microdollars)} · `, time(updated_at))),
+      h("span", { class: "muted" }, runLink(idOf(entity)), ` · ${fields.agent} · ${cost(fields)} · `, time(updated_at))),
     h("dl", {}, rows.filter(Boolean).map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)])),
     choices);
 }

@@ -6,6 +6,7 @@ import { charts } from "./chart.js";
 import { decisions } from "./decisions.js";
 import { action, empty, field, fill, h, problem, refill, time } from "./dom.js";
 import { family } from "./family.js";
+import { unconfirmed, withUnconfirmed } from "./spend.js";
 import { transcript } from "./transcript.js";
 import { dollars, number, runHref, spaced, status } from "./words.js";
 
@@ -13,7 +14,7 @@ const OVER = ["succeeded", "failed", "stopped"];
 
 export async function renderRun(root, id, query, signal) {
   const entity = `run/${id}`;
-  const read = () => api("GET", `/v1/entities/${encode(entity)}`, { signal });
+  const read = async () => withUnconfirmed(await api("GET", `/v1/entities/${encode(entity)}`, { signal }), signal);
   let run = await read();
   document.title = `${id} · Substrate`;
   if (typeof run.fields.settled !== "number" || !run.fields.limits) {
@@ -80,16 +81,18 @@ function explanation(fields) {
   return note(h("strong", {}, spaced(fields.reason), ". "), fields.detail, awaited);
 }
 
-function tiles({ turns, tokens, microdollars, active_seconds, limits }) {
-  function tile(label, used, limit, format) {
+function tiles(fields) {
+  const { turns, tokens, microdollars, active_seconds, limits } = fields;
+  function tile(label, used, limit, format, note) {
     const bar = limit ? h("progress", { value: used, max: limit, class: used >= limit * 0.9 && "near", "aria-label": label }) : null;
     const of = h("span", { class: "muted" }, limit ? ` of ${format(limit)}` : " no limit");
-    return h("div", { class: "card" }, h("h2", { class: "muted" }, label), h("p", {}, h("strong", {}, format(used)), of), bar);
+    return h("div", { class: "card" }, h("h2", { class: "muted" }, label), h("p", {}, h("strong", {}, format(used)), of), bar,
+      note && h("p", { class: "muted" }, `Of that, ${note}`));
   }
   return [
     tile("Turns", turns, limits.turns, number),
     tile("Tokens", tokens, limits.tokens, number),
-    tile("Cost", microdollars, limits.dollars * 1e6, dollars),
+    tile("Cost", microdollars, limits.dollars * 1e6, dollars, unconfirmed(fields)),
     tile("Active time", active_seconds, limits.active_seconds, (seconds) => `${number(Math.round(seconds * 10) / 10)} s`),
   ];
 }

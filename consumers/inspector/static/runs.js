@@ -3,7 +3,8 @@
 import { api, live } from "./api.js";
 import { empty, h, refill, table, time } from "./dom.js";
 import { renderRun } from "./run.js";
-import { TONES, chips, dollars, idOf, number, runLink, spaced, status } from "./words.js";
+import { cost, withUnconfirmed } from "./spend.js";
+import { TONES, chips, idOf, number, runLink, spaced, status } from "./words.js";
 
 const PAGE = 50;
 
@@ -19,6 +20,7 @@ export async function render(root, path, query, signal) {
     const where = wanted && { status: wanted };
     const asked = { type: "run", where, order: "-$updated", after: query.get("after"), limit: PAGE };
     const { items, next } = await api("GET", "/v1/entities", { query: asked, signal });
+    await Promise.all(items.map((item) => withUnconfirmed(item, signal)));
     const headings = ["Run", "Status", "Agent", "Turns", "Tokens", "Cost", "Changed"];
     const older = next && h("p", {}, h("a", { href: `#/runs?${new URLSearchParams({ status: wanted, after: next })}` }, "Older runs"));
     refill(list, items.length ? table(headings, items.map(row)) : nothing(wanted), older);
@@ -32,7 +34,7 @@ function row({ entity, fields, updated_at }) {
   return [
     runLink(idOf(entity)),
     [status(fields), " ", why && h("span", { class: "muted" }, spaced(why))],
-    fields.agent, number(fields.turns), number(fields.tokens), dollars(fields.microdollars), time(updated_at),
+    fields.agent, number(fields.turns), number(fields.tokens), cost(fields), time(updated_at),
   ];
 }
 

@@ -19,7 +19,7 @@ export const runLink = (id) => h("a", { href: runHref(id) }, id);
 
 export function dollars(microdollars) {
   const value = Number(microdollars ?? 0) / 1e6;
-  return `$${value.toFixed(value > 0 && value < 0.1 ? 4 : 2)}`;
+  return `$${value.toFixed(value <= 0 || value >= 0.1 ? 2 : value < 0.0001 ? 6 : 4)}`;
 }
 
 /** A row of links, of which one is current. Each is `[label, href, isCurrent]`. */
