@@ -62,13 +62,14 @@ class Tool:
     allow: Function | None = None
     unique: Function | None = None
     reconcile: Function | None = None
+    touches: str | Function | None = None
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self.function(*arguments, **keywords)
 
 
 class ToolOptions(TypedDict, total=False):
-    """Each function here is plain or async, and is given whichever of `ctx` and the tool's arguments it names."""
+    """A function here is given whichever of `ctx` and the tool's arguments it names. Only `touches` cannot be async."""
 
     effect: Effect  # whether a call that was cut short may run again; at_most_once by default
     name: str | None
@@ -78,6 +79,7 @@ class ToolOptions(TypedDict, total=False):
     allow: Function | None  # whether this caller may make this call at all
     unique: Function | None  # a key that only one call in the whole store may take
     reconcile: Function | None  # the result of a call in doubt if it completed, else None
+    touches: str | Function | None  # what a call reads or changes; calls that touch one thing run in the order asked
 
 
 @overload
@@ -110,6 +112,7 @@ def tool(function: Function | None = None, /, **options: Unpack[ToolOptions]) ->
         for option in ("approval", "allow", "unique", "reconcile"):
             if settings.get(option) not in (None, False) and (option, settings[option]) != ("approval", True):
                 _check_hook(settings[option], f"{option} of the tool {chosen}", {"ctx", *schema.get("properties", ())})
+        _check_touches(settings.get("touches"), chosen, {"ctx", *schema.get("properties", ())})
         return Tool(
             name=chosen,
             description=inspect.getdoc(function) or "",
@@ -150,6 +153,13 @@ def _check_hook(function: Any, what: str, offered: set[str]) -> None:
         inspect.signature(function).bind(**arguments_for(function, dict.fromkeys(offered)))
     except (TypeError, ValueError) as error:
         raise Invalid(f"The {what} must be a function of some of: {', '.join(sorted(offered))} ({error}).") from None
+
+
+def _check_touches(touches: Any, name: str, offered: set[str]) -> None:
+    if inspect.iscoroutinefunction(touches):
+        raise Invalid(f"The touches of the tool {name} is async. Give text, or a plain function that returns at once.")
+    if touches is not None and not isinstance(touches, str):
+        _check_hook(touches, f"touches of the tool {name}", offered)
 
 
 class _Untitled(GenerateJsonSchema):

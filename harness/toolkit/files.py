@@ -3,6 +3,7 @@
 import os
 import stat
 import threading
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -10,6 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from harness.agents.tools import Tool, tool
 from harness.errors import ToolError
+from harness.toolkit.editing import edited
 from substrate import Invalid, files
 
 MAX_FILE_BYTES = 2 * 1024 * 1024
@@ -17,7 +19,7 @@ _PAGE_CHARACTERS = 60_000
 _MOST_LISTED = 1000
 _MOST_SEARCHED = 20_000
 _MOST_MATCHES = 200
-_EDITING = threading.Lock()  # the calls of one turn run in parallel, and two may edit one file
+_EDITING = threading.Lock()  # two runs may edit one file
 
 
 def file_tools(folder: str | os.PathLike[str], *, read_only: bool = False) -> list[Tool]:
@@ -26,20 +28,26 @@ def file_tools(folder: str | os.PathLike[str], *, read_only: bool = False) -> li
         raise Invalid(f"file_tools was given {folder!r:.80}. Give the path of a folder.")
     root = Path(folder).expanduser().resolve()
 
-    @tool(effect="read")
+    def places(path: str) -> list[str]:
+        """A link and its target. Some file systems ignore case and Unicode form, so these names do too."""
+        given = root / path
+        found = (Path(os.path.realpath(given.parent), given.name), os.path.realpath(given))
+        return [unicodedata.normalize("NFC", f"file/{each}".casefold()) for each in found]
+
+    @tool(effect="read", touches=places)
     def list_files(path: str = ".") -> str:
         """List the files under a folder. All paths are relative to the top of the project."""
         with _inside(root, path) as start:
             names = [str(file.relative_to(root)) for file in islice(_walk(start), _MOST_LISTED + 1)]
         return _lines(names, _MOST_LISTED, "No files.")
 
-    @tool(effect="read")
+    @tool(effect="read", touches=places)
     def search_files(text: str, path: str = ".") -> str:
         """Find the lines that contain this exact text, in the files under a folder."""
         with _inside(root, path) as start:
             return _lines(list(islice(_matches(root, start, text), _MOST_MATCHES + 1)), _MOST_MATCHES, "No matches.")
 
-    @tool(effect="read")
+    @tool(effect="read", touches=places)
     def read_file(path: str, offset: int = 0) -> str:
         """Read a text file. A long one comes in parts: `offset` is the character to start from."""
         with _inside(root, path) as file:
@@ -47,21 +55,21 @@ def file_tools(folder: str | os.PathLike[str], *, read_only: bool = False) -> li
         end = max(offset, 0) + _PAGE_CHARACTERS
         return text[max(offset, 0) : end] + (f"\n[Continue with offset={end}.]" if end < len(text) else "")
 
-    @tool(effect="idempotent")
+    @tool(effect="idempotent", touches=places)
     def write_file(path: str, text: str) -> str:
         """Create a text file, or replace all of it."""
         with _inside(root, path) as file:
             _write(file, text)
         return f"Wrote {path}."
 
-    @tool(effect="idempotent")
+    @tool(effect="idempotent", touches=places)
     def edit_file(path: str, old: str, new: str) -> str:
         """Replace the one place where `old` occurs in a file with `new`."""
         with _inside(root, path) as file, _EDITING:
-            _write(file, _edited(_read(file), old, new))
+            _write(file, edited(_read(file), old, new))
         return f"Edited {path}."
 
-    @tool(effect="idempotent")
+    @tool(effect="idempotent", touches=places)
     def delete_file(path: str) -> str:
         """Delete a file."""
         with _inside(root, path), _inside(root, str(PurePosixPath(path).parent)) as parent:
@@ -128,16 +136,6 @@ def _read(file: Path) -> str:
     if found.st_size > MAX_FILE_BYTES:
         raise ToolError(f"That file is over the limit of {MAX_FILE_BYTES:,} bytes.")
     return file.read_bytes().decode()
-
-
-def _edited(text: str, old: str, new: str) -> str:
-    if "\r\n" in text and "\r" not in old + new and old not in text:
-        old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
-    if not old or text.count(old) != 1:
-        raise ToolError(f"`old` must occur exactly once, and occurs {text.count(old)} times. Read the file again.")
-    if old in new and new in text:  # as when the call runs again after a crash
-        raise ToolError("The file already holds `new`, so nothing was changed.")
-    return text.replace(old, new)
 
 
 def _write(file: Path, text: str) -> None:

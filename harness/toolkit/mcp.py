@@ -25,6 +25,7 @@ def mcp_tools(
     only: Collection[str] | None = None,
     effects: Mapping[str, Effect] | None = None,
     approval: bool | Collection[str] = False,
+    touches: str | None = None,
     prefix: str = "",
     timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS,
     connect_seconds: float = 30,
@@ -53,6 +54,7 @@ def mcp_tools(
             name=re.sub(r"[^A-Za-z0-9_-]", "_", prefix + name)[:64],
             effect=effects.get(name, "at_most_once"),
             approval=name in approved,
+            touches=touches,
             timeout_seconds=timeout_seconds,
         )(lambda: None)
         schema = offered[name].input_schema

@@ -1,7 +1,7 @@
 """Tools for memory that outlives a run. They reach only the listed types, and a repeated call writes once."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -55,8 +55,13 @@ def _naming(types: list[str], tools: list[Tool]) -> list[Tool]:
     return [replace(each, description=f"{each.description}\nTypes: {', '.join(types)}.") for each in tools]
 
 
+def _entity(types: list[str], scope: str | None) -> Callable[[ToolContext, str, str], str]:
+    """What a call on one entity touches."""
+    return lambda ctx, type, id: f"entity/{root(type, types, scope, ctx.context)}{id}"
+
+
 def _reading(types: list[str], scope: str | None, prefix: str) -> list[Tool]:
-    @tool(effect="read", name=f"{prefix}read_entity")
+    @tool(effect="read", name=f"{prefix}read_entity", touches=_entity(types, scope))
     async def read_entity(ctx: ToolContext, type: str, id: str, offset: Annotated[int, Field(ge=0)] = 0) -> Any:
         """Read a shared entity's fields and version. A long one comes in parts: pass `next_offset` as `offset`."""
         snapshot = await ctx.store.get(root(type, types, scope, ctx.context) + id)
@@ -68,7 +73,7 @@ def _reading(types: list[str], scope: str | None, prefix: str) -> list[Tool]:
             return {**reply, "fields": snapshot.fields}
         return {**reply, "part": text[offset:end], "next_offset": end if end < len(text) else None}
 
-    @tool(effect="read", name=f"{prefix}list_entities")
+    @tool(effect="read", name=f"{prefix}list_entities", touches=lambda type: f"entity/{type}")
     async def list_entities(
         ctx: ToolContext,
         type: str,
@@ -103,7 +108,7 @@ def _reading(types: list[str], scope: str | None, prefix: str) -> list[Tool]:
 
 
 def _writing(types: list[str], readable: list[str], scope: str | None, prefix: str) -> list[Tool]:
-    @tool(effect="idempotent", name=f"{prefix}write_entity")
+    @tool(effect="idempotent", name=f"{prefix}write_entity", touches=_entity(types, scope))
     async def write_entity(
         ctx: ToolContext,
         type: str,
@@ -132,14 +137,21 @@ def _writing(types: list[str], readable: list[str], scope: str | None, prefix: s
 
 
 def _notes(type: str, scope: str | None, prefix: str) -> list[Tool]:
-    @tool(effect="read", name=f"{prefix}read_notes")
+    def entity(ctx: ToolContext, name: str) -> str:
+        return _entity([type], scope)(ctx, type, name)
+
+    @tool(effect="read", name=f"{prefix}read_notes", touches=f"entity/{type}")
     async def read_notes(ctx: ToolContext, name_prefix: str = "", after: After = None) -> Any:
         """Read the notes that this and earlier runs saved, by name, a page at a time."""
         start = root(type, [type], scope, ctx.context)
         page = await ctx.store.list(type, prefix=_ids(start + name_prefix), after=after, limit=_NOTES_PAGE)
         return {"notes": [_note(each, start) for each in page.items], "next": page.next}
 
-    @tool(effect="idempotent", name=f"{prefix}save_note")
+    @tool(
+        effect="idempotent",
+        name=f"{prefix}save_note",
+        touches=entity,
+    )
     async def save_note(
         ctx: ToolContext,
         name: str,

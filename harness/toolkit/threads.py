@@ -42,7 +42,10 @@ def thread_tools(
     check_seconds("thread_tools' seconds", seconds)
     listed = list(threads)
 
-    @tool(effect="idempotent", name=f"{prefix}post_message")
+    def posted_to(ctx: ToolContext, thread: str | None) -> str:
+        return f"entity/{_choose(thread, listed, context, ctx.context)}"
+
+    @tool(effect="idempotent", name=f"{prefix}post_message", touches=posted_to)
     async def post_message(
         ctx: ToolContext,
         text: Annotated[str, Field(min_length=1, max_length=_TEXT_CHARACTERS)],
