@@ -11,7 +11,7 @@ from harness.record.state import State
 Touched = Mapping[str, Collection[str]]  # by a call's id, the names of what it touches
 
 
-def held_back(state: State, touched: Touched) -> set[str]:
+def held_back(state: State, touched: Touched | None) -> set[str]:
     """The ids of the calls that may not start, nor be vetted, yet."""
     held: set[str] = set()
     if not touched:

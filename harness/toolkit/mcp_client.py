@@ -1,4 +1,4 @@
-"""Talking to one MCP server. Each exchange has its own connection, and ends the process that it started.
+"""Talking to one MCP server. A run has one session with it, and any other exchange has a session of its own.
 
 A failure before a call is sent is a plain error. Once it is sent, anything but an answer is an unknown effect.
 """
@@ -7,55 +7,28 @@ import asyncio
 import json
 import os
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import anyio
 import httpx2
-from mcp import Client, MCPError, StdioServerParameters, types
+from mcp import Client, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from harness import ToolError
-from harness.text import describe
+from harness.agents.keeping import kept
+from harness.toolkit.mcp_session import Session, note_status
 from substrate import Invalid, Unavailable
-from substrate.loop_thread import LoopThread
 
 _MAX_PAGES = 100
 _MAX_EVENT_BYTES = 16 * 2**20
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-# The SDK reports a missing or unreadable answer under these codes, as if the server had sent them.
-_NO_ANSWER = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT, types.PARSE_ERROR, types.INVALID_REQUEST)
 
 
 class ServerError(Exception):
     """The server answered with an error. Unlike `ToolError`, this does not promise that nothing happened."""
-
-
-@dataclass
-class _Exchange:
-    """How far one exchange got."""
-
-    sent: bool = False
-    status: int = 0  # of the latest POST
-    answer: Any = None
-    failure: BaseException | None = None
-
-    @property
-    def cause(self) -> str:
-        if self.status >= 400:
-            return f"HTTP {self.status}" + (f", {self.failure}" if isinstance(self.failure, MCPError) else "")
-        return describe(self.failure) if self.failure else "it did not answer in time"
-
-    @property
-    def refused(self) -> bool:
-        if self.status >= 400:
-            return self.status < 500 and self.status != 408
-        return isinstance(self.failure, MCPError) and self.failure.code not in _NO_ANSWER
 
 
 class Server:
@@ -92,25 +65,25 @@ class Server:
         return f"the MCP server ({name})"
 
     def list_tools(self) -> list[types.Tool]:
-        abandon: Future[None] = Future()
+        session = self._brief_session()
         try:
-            exchange = self._start(_list_tools, self._connect_seconds, self._connect_seconds, abandon).result()
+            exchange = session.ask(_list_tools, self._connect_seconds, self._connect_seconds).result()
         finally:
-            abandon.set_result(None)
+            session.close().result()
         if exchange.answer is None:
             raise Unavailable(f"The tools of {self} could not be listed: {exchange.cause}. Check its command or url.")
         return list(exchange.answer)
 
     async def call(self, name: str, arguments: dict[str, Any], connect_seconds: float) -> str:
-        abandon: Future[None] = Future()
-        work = self._start(lambda client: client.call_tool(name, arguments), connect_seconds, None, abandon)
-        finished = asyncio.wrap_future(work)
+        # A program may exit in the middle of a run, and must not then wait for that run's session.
+        of_run = kept(self, lambda: Session(self._connect, daemon=True))
+        session = of_run or self._brief_session()
         try:
-            exchange = await asyncio.shield(finished)
-        except asyncio.CancelledError:
-            abandon.set_result(None)
-            await asyncio.wait([finished])
-            raise
+            asking = session.ask(lambda client: client.call_tool(name, arguments), connect_seconds)
+            exchange = await asyncio.wrap_future(asking)
+        finally:
+            if not of_run:
+                await asyncio.wait([asyncio.wrap_future(session.close())])
         if exchange.answer is not None:
             if exchange.answer.is_error:
                 raise ServerError(_text(exchange.answer) or "The tool failed and gave no reason.")
@@ -121,40 +94,11 @@ class Server:
             raise ServerError(f"The call got an error from {self}: {exchange.cause}")
         raise TimeoutError(f"The call was sent to {self}, and no answer came: {exchange.cause}.")
 
-    def _start(
-        self,
-        ask: Callable[[Client], Awaitable[Any]],
-        connect_seconds: float,
-        answer_seconds: float | None,
-        abandon: Future[None],
-    ) -> Future[_Exchange]:
-        """Use a thread and a loop of its own: the caller's loop may be blocked, or be cancelled during the clean-up."""
-
-        async def converse() -> _Exchange:
-            exchange = _Exchange()
-            with anyio.move_on_after(connect_seconds) as scope:
-                asyncio.wrap_future(abandon).add_done_callback(lambda _: scope.cancel())
-                try:
-                    async with self._connect(exchange) as client:
-                        await anyio.lowlevel.checkpoint()
-                        scope.deadline = anyio.current_time() + (answer_seconds or float("inf"))
-                        exchange.sent, exchange.status = True, 0
-                        exchange.answer = await ask(client)
-                except Exception as error:
-                    exchange.failure = _first(error)
-            return exchange
-
-        thread = LoopThread("mcp", daemon=False)  # the program must not exit before the server's process is ended
-        work = thread.submit(converse())
-        work.add_done_callback(lambda _: thread.stop())
-        return work
+    def _brief_session(self) -> Session:
+        return Session(self._connect, daemon=False)  # the program must not exit before the server's process is ended
 
     @asynccontextmanager
-    async def _connect(self, exchange: _Exchange) -> AsyncIterator[Client]:
-        async def note_status(response: httpx2.Response) -> None:
-            if response.request.method == "POST":
-                exchange.status = response.status_code
-
+    async def _connect(self) -> AsyncIterator[Client]:
         async with AsyncExitStack() as stack:
             if isinstance(self._target, httpx2.URL):
                 http = httpx2.AsyncClient(
@@ -195,12 +139,6 @@ async def _list_tools(client: Client) -> list[types.Tool]:
         if not (cursor := page.next_cursor):
             return tools
     raise ValueError(f"the list has more than {_MAX_PAGES} pages")
-
-
-def _first(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error
 
 
 def _text(result: types.CallToolResult) -> str:
