@@ -12,6 +12,7 @@ from harness.record.kinds.orders import Rewound
 from harness.record.status import FINISHED, UNSETTLED
 from harness.reports.reviewing import NEEDING_A_PERSON, review_item
 from harness.runlog import evidence
+from harness.runlog.expiry import follow_lease as follow_lease
 from harness.runlog.lease import lease_length as lease_length
 from harness.runlog.log import RunLog, list_runs
 from harness.runlog.run import Run
@@ -98,6 +99,14 @@ async def after_turn(store: Store, id: str, turn: int) -> Snapshot:
     """The snapshot from which a fork at this turn would start."""
     log = RunLog(store, id)
     return await log.after_turn(await log.get(), turn)
+
+
+async def unconfirmed_at(store: Store, id: str, version: int) -> int:
+    """The run's `unconfirmed_microdollars` at a version, even if the first release wrote that."""
+    log = RunLog(store, id)
+    return Run.of(
+        await log.with_unconfirmed(await store.get(log.entity, version=version))
+    ).typed.unconfirmed_microdollars
 
 
 async def request_stop(store: Store, id: str, reason: str | None) -> None:

@@ -22,6 +22,7 @@ from substrate import Event, Invalid, NotFound, Unavailable
 
 RETRY_SECONDS = 5
 _MOST_RETRY_SECONDS = 300
+_BELIEVED_SECONDS = 35
 _MOST_MISFITS = 1000
 _WORTH_A_LOOK = frozenset({"status", "stop", "waiting_on", "wake_at"})
 
@@ -100,7 +101,10 @@ class Worker:
     def _notice_run(self, event: Event) -> None:
         if (expiry := event.fields.get("lease_expires_at")) and not (event.truncated or event.fields.get("stop")):
             with contextlib.suppress(TypeError, ValueError):
-                self._look_in(event.entity_id, _seconds_until(datetime.fromisoformat(expiry)))
+                queries.follow_lease(event.entity, expiry)
+                seconds = _seconds_until(datetime.fromisoformat(expiry))
+                # A distant expiry may come from a wrong clock, and only the run itself can tell.
+                self._look_in(event.entity_id, seconds if seconds <= _BELIEVED_SECONDS else 0)
                 return
         if event.op != "observe" or not _WORTH_A_LOOK.isdisjoint(event.changed):
             self._look_at(event.entity_id)
@@ -144,6 +148,7 @@ class Worker:
             return
         # The watch and the timer are set before the harness looks, so that nothing falls between them.
         self._wakeups.watch(id, queries.wakers(run) if str(run.typed.agent) in self._runs.agents else ())
+        queries.follow_lease(run.entity, run.typed.lease_expires_at)
         if run.available_at and (seconds := _seconds_until(run.available_at)) > 0:
             self._look_in(id, seconds)
         try:

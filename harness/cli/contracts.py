@@ -6,7 +6,7 @@ import shlex
 from harness.cli.shared import draining_on_signal, execute
 from harness.contracts.batch import Batch
 from harness.contracts.library import read_contracts
-from harness.providers.prices import dollars
+from harness.reports.costs import cost_text
 from harness.runs import Runs, new_id
 from substrate.cli import kit
 
@@ -32,13 +32,13 @@ def _report(batch: Batch, *, as_json: bool) -> None:
         kit.print_json(summary)
         return
     rows = [
-        [run["id"], run["status"], f"{run['step']}/{run['steps']}", dollars(run["microdollars"]), run["reason"] or ""]
+        [run["id"], run["status"], f"{run['step']}/{run['steps']}", cost_text(run), run["reason"] or ""]
         for run in summary["runs"]
     ]
     kit.print_table(["run", "status", "step", "cost", "reason"], rows)
     passed = f"Passed {batch.counts['succeeded']} of {batch.scored} scored"
     rate = "Nothing was scored" if batch.pass_rate is None else f"{passed} ({batch.pass_rate:.0%})"
-    kit.say(f"{rate}. Unscored: {batch.counts['unscored']}. Cost: {dollars(summary['microdollars'])}.")
+    kit.say(f"{rate}. Unscored: {batch.counts['unscored']}. Cost: {cost_text(summary)}.")
     if batch.counts["needs_review"]:
         kit.note("`substrate run review` shows the runs that need a person.")
     for run in batch.runs:

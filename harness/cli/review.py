@@ -9,8 +9,8 @@ import click
 from harness import reports
 from harness.cli.shared import expect_version_option, report
 from harness.providers.model import Json
-from harness.providers.prices import dollars
 from harness.record.contract import CAPABILITIES, Decision
+from harness.reports.costs import cost_text
 from harness.reports.failures import read_failure
 from harness.runs import Runs
 from harness.text import one_line
@@ -151,7 +151,7 @@ def _print_item(item: Json) -> None:
     kit.say(kit.plain(f"Run {item['run']}: {item['status']}{reason}"))
     rows = {
         **{name: [one_line(item[name] or "")] for name in ("agent", "contract", "request", "step", "detail")},
-        "cost": [dollars(item["microdollars"])],
+        "cost": [cost_text(item)],
         **{name: item[name] or ["Nothing."] for name in ("tried", "failed", "verified", "uncertain")},
         "failure": [item["failure"]],
         "next move": [item["next_move"], *(f"$ {shlex.join(command)}" for command in item["commands"])],

@@ -28,12 +28,14 @@ class Batch:
         return self.counts["succeeded"] / self.scored if self.scored else None
 
     def summary(self) -> Json:
-        shown = ("contract", "status", "reason", "detail", "step", "steps", "failure", "microdollars")
+        shown = ("contract", "status", "reason", "detail", "step", "steps", "failure")
+        spend = ("microdollars", "unconfirmed_microdollars")
         return {
             "id": self.id,
             "counts": dict(sorted(self.counts.items())),
             "scored": self.scored,
             "pass_rate": self.pass_rate,
             "microdollars": sum(run.typed.microdollars for run in self.runs),
-            "runs": [{"id": run.id, **{name: run.fields[name] for name in shown}} for run in self.runs],
+            "unconfirmed_microdollars": sum(run.typed.unconfirmed_microdollars for run in self.runs),
+            "runs": [{"id": run.id, **{name: run.fields[name] for name in (*shown, *spend)}} for run in self.runs],
         }

@@ -63,8 +63,9 @@ class Execution:
                 try:
                     await self._act(await self._next_step())
                 except OverBudget as refusal:
-                    await self._take_mail()
-                    await self._halt(Halt("budget_exhausted", str(refusal)))
+                    if not await self._journal.await_room(lambda: self._cancelled or self._draining()):
+                        await self._take_mail()
+                        await self._halt(Halt("budget_exhausted", str(refusal)))
         except (Invalid, TooLarge) as refusal:
             await self._journal.reload()
             while self._journal.state.fields.lease is not None:
@@ -177,7 +178,7 @@ class Execution:
             return await inbox.unread(log.store, log.id, after)
         except Unavailable:
             await self._journal.commit()
-            return await inbox.unread(log.store, log.id, after)
+            return await self._journal.patiently(lambda: inbox.unread(log.store, log.id, after))
 
     def _launch(self, name: str, work: Coroutine[Any, Any, Outcome]) -> None:
         self._running[name] = asyncio.create_task(work)

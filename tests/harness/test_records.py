@@ -42,7 +42,7 @@ async def test_a_record_that_cannot_describe_itself_is_shown_as_it_is_stored(loc
 
 async def test_a_new_run_has_every_field_that_is_expected_of_it(local):
     run = await scripted(local, [], "Done.").start("clerk", "Go.", id="r", queue=True)
-    assert set(run.fields) == set(names_kept(run.fields))
+    assert set(run.fields) == {*names_kept(run.fields), "unconfirmed_microdollars"}
 
 
 def test_fields_keep_absent_apart_from_null():

@@ -41,7 +41,7 @@ class Placeholders:
         self._deadlines = {}
         self._number("observation", ids, ".+")
         self._number("origin", origins, ".+")
-        self._number("lease", [line["fields"].get("lease") for line in log], "[0-9a-f]{12}")
+        self._number("lease", [line["fields"].get("lease") for line in log], "[0-9a-f]{12}(-450)?")  # and length
         self._number("nonce", [line["body"]["nonce"] for line in log if line["kind"] == "started"], "[0-9a-f]{16}")
         steps = [line["fields"]["step"] for line in log if line["kind"] == "opened"]
         self._number("step", [step.partition("-")[2] for step in steps], "[0-9a-f]{8}")

@@ -9,6 +9,7 @@ import pytest
 from harness import Contract, ModelFailure, Runs
 from substrate import connect
 from tests.release import golden_agents, golden_text
+from tests.release.golden_money import without_money_changes
 from tests.release.golden_replies import released_and_today
 from tests.release.golden_scenarios import CONTRACT_FILE, SCENARIOS
 from tests.release.golden_stage import play
@@ -52,7 +53,7 @@ def assert_same(released, today):
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_a_scenario_stores_asks_and_reports_what_the_release_did(name, tmp_path):
-    assert_same(*released_and_today(name, tmp_path))
+    assert_same(*without_money_changes(*released_and_today(name, tmp_path)))
 
 
 # A peer's observations are signed by it, so they cannot be written again.
