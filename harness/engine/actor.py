@@ -15,6 +15,7 @@ from harness.agents.tools import ChildStarter, ToolContext
 from harness.contracts.checker import Checker
 from harness.engine import compaction, tool_calls
 from harness.engine.tool_calls import Attempt, Result
+from harness.engine.touching import Touching
 from harness.providers.model import Interrupted, Model, ModelFailure, check_whole
 from harness.record.base import Record
 from harness.record.checkpoints import Wait
@@ -48,6 +49,7 @@ class Actor:
         # A deploy may add a gate to a run that is under way, but never takes one away.
         self.gated = {*journal.state.setup.gated, *(tool.name for tool in agent.tools if tool.approval)}
         self.reconcilable = {tool.name for tool in agent.tools if tool.reconcile}
+        self.touching = Touching(self._tools, self._context)
 
     async def ask(self, *, compact: bool) -> Outcome:
         state = self._journal.state

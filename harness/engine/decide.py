@@ -4,7 +4,7 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import NamedTuple
 
-from harness.engine import compaction, reminder, steps
+from harness.engine import compaction, ordering, reminder, steps
 from harness.engine.steps import Halt, Step
 from harness.providers.prices import dollars, worst_cost
 from harness.record import progress
@@ -37,6 +37,7 @@ class Now(NamedTuple):
     jitter: float = 1.0  # from 0.5 to 1
     gated: Collection[str] = ()  # the tools that may need approval
     reconcilable: Collection[str] = ()  # the tools that can find out what became of a call
+    touched: ordering.Touched | None = None
     # What this process has done that left no record, since it changed nothing.
     vetted: Collection[str] = ()
     reconciled: Collection[str] = ()
@@ -155,7 +156,8 @@ def _start(state: State, idle: list[Call], now: Now) -> Step | None:
 
     if (room := MAX_PARALLEL_CALLS - len(now.running)) <= 0:
         return None
-    free = [call for call in idle if not call.checkpoint]
+    held = ordering.held_back(state, now.touched)
+    free = [call for call in idle if not call.checkpoint and call.id not in held]
     if unvetted := next((call for call in free if not cleared(call)), None):
         return steps.Vet(unvetted)
     busy = any(risky(state.calls[each]) for each in now.running)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from harness.agents import keeping
 from harness.contracts.checker import Checker
 from harness.control import after_restore
 from harness.engine.actor import Actor
@@ -155,7 +156,8 @@ class Executor:
             agent = self._catalog.agents[setup.agent]
             start_child = functools.partial(self._start_child, log.id, setup)
             actor = Actor(journal, agent, self._model, start_child, self._checker(log.id, setup))
-        await Execution(journal, actor, lambda: self.draining).run()
+        async with keeping.for_one_run():
+            await Execution(journal, actor, lambda: self.draining).run()
         return await log.get()
 
     async def _start_child(

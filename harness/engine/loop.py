@@ -100,6 +100,7 @@ class Execution:
             jitter=random.uniform(0.5, 1),
             gated=actor.gated if actor else (),
             reconcilable=actor.reconcilable if actor else (),
+            touched=actor.touching.of(self._journal.state) if actor else None,
             vetted=self._vetted,
             reconciled=self._reconciled,
             consulted=self._consulted,
