@@ -152,9 +152,10 @@ class ModelFailed(Record, kind="model_failure"):
     @classmethod
     def interrupted(cls, state: State, by: Interrupted) -> Self:
         """It is charged what was reported, and an estimate for what was streamed after that."""
-        cut = ModelFailure("The reply was stopped before its end.", retryable=True, usage=by.usage)
-        cut.request_id = by.request_id
-        failed, estimate = cls.of(state, cut), 0
+        # Only a retryable failure is taken for a sign that the model is in trouble, which this is not.
+        cut = ModelFailure("The reply was stopped.", retryable=False, usage=by.usage, request_id=by.request_id)
+        failed = cls.of(state, cut)
+        estimate = 0
         if price := state.setup.price:
             output = (by.usage.get("output_tokens") or 0) + math.ceil(by.streamed_bytes / _STREAMED_BYTES_A_TOKEN)
             whole = min(cost(price, {**by.usage, "output_tokens": output}), state.fields.reserved)
