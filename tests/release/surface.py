@@ -44,7 +44,8 @@ INTERNAL = {
     "harness.Contract": "tighten",
     "harness.Run": "available_at is_held of repairs typed",
     "harness.Runs": "agents contracts store",
-    "harness.Tool": "__init__ allow approval approval_seconds context_parameter function reconcile unique validate",
+    "harness.Tool": "__init__ allow approval approval_seconds context_parameter function reconcile touches unique "
+    "validate",
     "harness.Wait": "condition",
     "consumers.Claim": "__init__",
     "consumers.SecondTry": "handle",
