@@ -189,4 +189,4 @@ async def test_a_stopped_reply_is_charged_what_was_reported_and_an_estimate(loca
     run, [failure] = await runs.get("r"), await bodies(local, "model_failure")
     assert (run.status, run.fields["tokens"], failure["estimated_microdollars"]) == (how, 101, 500)
     assert run.fields["microdollars"] == (await local.get("budget/b")).fields["spent_microdollars"] == 110 + 500
-    assert not failure["retryable"]
+    assert (run.fields["unconfirmed_microdollars"], failure["retryable"]) == (500, False)
