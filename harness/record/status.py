@@ -8,12 +8,14 @@ ACTIVE: tuple[Status, ...] = ("queued", "running")
 FINISHED: tuple[Status, ...] = ("succeeded", "failed", "stopped", "unscored")
 UNSETTLED: list[Status] = [*ACTIVE, "waiting", "needs_review", "unscored"]  # these may yet go on, with no new message
 MAX_DETAIL_CHARACTERS = 1000
+MODEL_OUTAGE = "model_outage"  # the reason of a run that a worker has parked until its model answers
 
 REASONS: dict[str, Status] = {
     "completed": "succeeded",
     "released": "queued",
     "approval": "waiting",
     "evidence": "waiting",
+    MODEL_OUTAGE: "waiting",
     "stop_requested": "stopped",
     "effect_unknown": "needs_review",
     "restored": "needs_review",

@@ -32,6 +32,8 @@ class Taken(_Bookkeeping, kind="taken"):
 class TakenOver(Record, kind="taken_over"):
     """A process has taken the lease from another, which has probably died."""
 
+    alone: bool = False  # the process executes no other run until this turn is over
+
     def fold(self, state: State) -> None:
         state.crashes += 1
         state.progress.change_hands()
