@@ -96,7 +96,7 @@ class Servers(ExitStack):
 
     async def _listening(self, port: int, command: list[Any], **options: Any) -> int:
         log = self.folder / f"{port}.log"
-        process = self.enter_context(_running(command, log, env=self.environment, **options))
+        process = self.enter_context(running(command, log, env=self.environment, **options))
         async with asyncio.timeout(PATIENCE_SECONDS):
             while True:
                 require(process.poll() is None, f"A server did not start: {log.read_text()}")
@@ -107,7 +107,7 @@ class Servers(ExitStack):
 
 
 @contextmanager
-def _running(command: list[Any], log: Path, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+def running(command: list[Any], log: Path, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     with log.open("wb") as out:
         process = subprocess.Popen(list(map(str, command)), stdin=subprocess.DEVNULL, stdout=out, stderr=out, **options)
     try:

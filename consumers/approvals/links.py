@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from consumers.kit.retries import logger
 from substrate import ExpectationFailed, Invalid, NotFound, Store
 
 LINK = "approval_link"
@@ -69,9 +70,14 @@ async def read_step(store: Store, checkpoint: str) -> Step | None:
         return None
     with suppress(NotFound):
         decision = (await store.history(f"approval/{id}", limit=1)).items[0].fields  # only the first counts
-    request = dict(first.body)
-    if request.get("context") is None:  # a large context is stored only with the run
-        request["context"] = (await store.history(f"run/{now.fields['run']}", limit=1)).items[0].body["context"]
+    try:
+        request = dict(first.body)
+        datetime.fromisoformat(now.fields["expires_at"])
+        if request.get("context") is None:  # a large context is stored only with the run
+            request["context"] = (await store.history(f"run/{now.fields['run']}", limit=1)).items[0].body["context"]
+    except (Invalid, NotFound, LookupError, TypeError, ValueError):
+        logger.warning("%s is passed over: it is not a step of a run.", now.entity)
+        return None
     return Step(now.entity, first.id, now.fields, request, decision)
 
 

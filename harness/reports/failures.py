@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from harness.providers.model import Json
 from harness.record.contract import CAPABILITIES, FAILURE_TYPE
 from harness.runlog.own_history import observations
+from harness.runlog.strays import is_failure
 from harness.text import one_line
 from substrate import Invalid, NotFound, Page, Snapshot, Store
 
@@ -16,7 +17,7 @@ async def list_failures(
     """Each failure's fields, and its entity as `failure`, the latest change first."""
     where = None if capability is None else {"missing_capability": _known(capability)}
     page = await store.list(FAILURE_TYPE, where=where, order="-$updated", after=after, limit=limit)
-    return Page(items=[await _describe(store, each) for each in page.items], next=page.next)
+    return Page(items=[await _describe(store, each) for each in page.items if is_failure(each)], next=page.next)
 
 
 def count_by_capability(failures: Iterable[Json]) -> dict[str, int]:

@@ -12,7 +12,7 @@ from harness.record.kinds.checks import Checked
 from harness.reports.auditing import read_timeline
 from harness.reports.failures import read_failure
 from harness.reports.timeline import Timeline, check_name
-from harness.runlog import evidence
+from harness.runlog import evidence, strays
 from harness.runlog.log import RunLog, list_runs
 from harness.runlog.run import Run
 from harness.text import clip, one_line
@@ -30,7 +30,10 @@ async def review_batch(store: Store) -> AsyncIterator[Json]:
     """A `review_item` for each run that needs review, then for each with an approval still to decide."""
     for where in NEEDING_A_PERSON:
         async for run in every(list_runs, store, where):
-            if run.local and (item := await _item(RunLog(store, run.id), run))["commands"]:
+            item = None
+            with strays.passing_over(run.entity):
+                item = await _item(RunLog(store, run.id), run) if run.local else None
+            if item and item["commands"]:
                 yield item
 
 

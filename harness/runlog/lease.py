@@ -39,11 +39,13 @@ class Lease:
     def seconds_to_renewal(self) -> float:
         return self._renew_at - time.monotonic()
 
-    async def acquire(self, log: RunLog, run: Run, origin: str, *, force: bool) -> bool:
+    async def acquire(self, log: RunLog, run: Run, origin: str, *, force: bool, alone: bool = False) -> bool:
         """Take the run if it is still as seen. Without `force`, a renewal meanwhile also keeps it with its holder."""
         seen, fields = run.typed, self.taken()
         if seen.origin != origin:
             fields.origin = origin  # the run had finished before a restore, so it still names the earlier origin
         record = TakenOver(fields=fields) if seen.status == "running" else Taken(fields=fields)
+        if alone:
+            record = TakenOver(alone=True, fields=fields)
         unchanged = RunFields(status=seen.status, lease=seen.lease, stop=seen.stop)
         return await log.append(run, record, only_if=unchanged if force else None)

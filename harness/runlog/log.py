@@ -20,7 +20,7 @@ from harness.record.kinds.conversation import ModelTurn, Started
 from harness.record.kinds.orders import Forked
 from harness.record.setup import Setup
 from harness.record.state import State
-from harness.runlog import expiry, own_history, spend, turns
+from harness.runlog import expiry, own_history, spend, strays, turns
 from harness.runlog.run import Run
 from substrate import (
     Conflict,
@@ -69,7 +69,7 @@ class RunLog:
 
     async def with_unconfirmed(self, run: _Snapshot) -> _Snapshot:
         """A snapshot of this run with a true `unconfirmed_microdollars`, whichever release charged it last."""
-        if "microdollars" not in run.fields:
+        if "microdollars" not in run.fields or strays.flaw_of(run):
             return run
         if (unconfirmed := spend.kept_unconfirmed(run)) is None:
             try:
@@ -207,7 +207,7 @@ async def list_runs(
     page = await store.list("run", where=where, order=order, after=after, limit=limit)
     info = await store.info()
     runs = [Run.of(await own_history.view(store, each, _needed, info)) for each in page.items]
-    return Page(items=[await _with_unconfirmed(store, run) for run in runs], next=page.next)
+    return Page(items=[await _with_unconfirmed(store, run) for run in runs if strays.is_run(run)], next=page.next)
 
 
 async def _with_unconfirmed(store: Store, run: Run) -> Run:

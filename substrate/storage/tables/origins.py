@@ -31,3 +31,8 @@ def begin(sql: Sql, first_position: int) -> Origin:
     origin = Origin(first_position, identity.origin_of(public_key), public_key, private_key)
     sql.insert("origins", Origin._fields, [origin])
     return origin
+
+
+def has_synced(sql: Sql) -> bool:
+    """Whether any observation came from a peer. Asking for the least id keeps either database to its index."""
+    return sql.all("SELECT min(foreign_id) FROM log WHERE foreign_id IS NOT NULL")[0][0] is not None
