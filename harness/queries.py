@@ -4,36 +4,47 @@ from collections.abc import AsyncIterator
 
 from harness.agents.guard import PROTECTED_TYPES as PROTECTED_TYPES
 from harness.control import orders
+from harness.engine.supervisor import DEFAULT_PATIENCE_SECONDS as DEFAULT_PATIENCE_SECONDS
+from harness.engine.supervisor import MAX_PATIENCE_SECONDS as MAX_PATIENCE_SECONDS
+from harness.engine.supervisor import Supervisor as Supervisor
 from harness.providers.model import Json
 from harness.record.base import parse
 from harness.record.checkpoints import checkpoint_entity
 from harness.record.contract import Decision as Decision
 from harness.record.kinds.orders import Rewound
-from harness.record.status import FINISHED, UNSETTLED
+from harness.record.status import FINISHED, REASONS, UNSETTLED
 from harness.reports.reviewing import NEEDING_A_PERSON, review_item
 from harness.runlog import evidence
 from harness.runlog.expiry import follow_lease as follow_lease
 from harness.runlog.lease import lease_length as lease_length
 from harness.runlog.log import RunLog, list_runs
 from harness.runlog.run import Run
+from harness.runlog.strays import flaw_of as flaw_of
+from harness.runlog.strays import is_run as is_run
+from harness.runlog.strays import passing_over
+from harness.runlog.trust import Trust as Trust
 from substrate import Observation, Snapshot, Store
 from substrate.paging import every
 
 # For workers
 
+WAITING_REASONS = tuple(reason for reason, status in REASONS.items() if status == "waiting")
 
-async def runs_to_look_at(store: Store) -> AsyncIterator[tuple[str, bool]]:
-    """The id of each run that may have something to do, and whether it is an unsettled child. An id may come twice."""
+
+async def runs_to_look_at(store: Store) -> AsyncIterator[tuple[str, Run | None]]:
+    """The id of each run that may have something to do, and the run if it is unsettled. An id may come twice."""
     # In this order, one that changes meanwhile moves to the end, so none is skipped.
     async for snapshot in every(store.list, "run", where={"status": {"$in": UNSETTLED}}, order="$updated"):
         run = Run.of(snapshot)
-        yield run.id, bool(run.typed.parent)
+        yield run.id, run
     async for snapshot in every(store.list, "message", where={"unread": True}, order="$updated"):
-        yield snapshot.entity.partition("/")[2], False
+        yield snapshot.entity.partition("/")[2], None
+    if (await store.info()).has_synced is False:
+        return
     # What a peer wrote to a run of ours may hide its status from the first list.
     async for snapshot in every(store.list, "run", order="$updated"):
         if snapshot.conflicts or len({id.partition("-")[0] for id in snapshot.provenance.values()}) > 1:
-            yield snapshot.entity.partition("/")[2], False
+            yield snapshot.entity.partition("/")[2], None
 
 
 def wakers(run: Run) -> list[str]:
@@ -69,8 +80,9 @@ async def needing_a_person(store: Store, limit: int) -> Json:
     for where in NEEDING_A_PERSON:
         page = await list_runs(store, where, order="$updated", limit=limit)
         more |= page.next is not None
-        for run in page.items:
-            if run.local and "checkpoints" in run.fields:  # anyone may write an entity of this type
+        for run in (each for each in page.items if each.local):
+            with passing_over(run.entity):
+                await RunLog(store, run.id).setup()  # a stray has none
                 steps = [each.step for each in await evidence.undecided(store, run)]
                 if steps or run.status == "needs_review":
                     items.append({"run": run.id, "version": run.version, "steps": steps})

@@ -1,11 +1,13 @@
 """`substrate worker`."""
 
 from contextlib import AsyncExitStack
+from typing import Any
 
 import click
 
 from consumers.workers.worker import Worker
 from harness import Runs
+from harness.queries import DEFAULT_PATIENCE_SECONDS, MAX_PATIENCE_SECONDS
 from substrate import Store
 from substrate.cli import kit
 
@@ -21,10 +23,23 @@ from substrate.cli import kit
     show_default=True,
     help="How long the steps under way may take after SIGTERM.",
 )
+@click.option(
+    "--patience-seconds",
+    type=click.FloatRange(0, MAX_PATIENCE_SECONDS),
+    default=DEFAULT_PATIENCE_SECONDS,
+    show_default=True,
+    help="How long a run waits for a model that does not answer. With 0, it fails after five attempts.",
+)
+@click.option(
+    "--trust",
+    metavar="PRINCIPAL",
+    multiple=True,
+    help="Act only on runs written by these, this worker, the operator or locally. Repeatable.",
+)
 @click.option("--metrics", metavar="HOST:PORT", help="Serve figures for Prometheus at /metrics there.")
 @kit.with_store(create=True)
 async def worker(
-    store: Store, agents: str | None, contracts: str | None, concurrency: int, drain_seconds: float, metrics: str | None
+    store: Store, agents: str | None, contracts: str | None, trust: tuple[str, ...], metrics: str | None, **options: Any
 ) -> None:
     """Execute queued runs, wake parked ones, and take over those whose process has died."""
     kit.setup_logging()
@@ -37,4 +52,4 @@ async def worker(
 
             figures = RunMetrics(store)
             await stack.enter_async_context(serving(metrics, figures.registry, figures.refresh))
-        await Worker(runs, concurrency=concurrency, drain_seconds=drain_seconds).run(stop)
+        await Worker(runs, trust=trust or None, **options).run(stop)

@@ -37,7 +37,7 @@ class Slots(Generic[Key]):
 
     def add(self, key: Key) -> None:
         """A key that is waiting already keeps its place. One that is being worked on gets another call afterwards."""
-        self._ready[key] = None
+        self._push(key)
         self._fill()
 
     async def serve(self, *jobs: Job, drain: Callable[[], None], drain_seconds: float) -> None:
@@ -61,11 +61,18 @@ class Slots(Generic[Key]):
         self.stopping = True
         await cancel(*others, *self.busy.values())
 
+    def _push(self, key: Key) -> None:
+        self._ready[key] = None
+
+    def _pop(self) -> Key | None:
+        if (key := next((each for each in self._ready if each not in self.busy), None)) is not None:
+            del self._ready[key]
+        return key
+
     def _fill(self) -> None:
         while not self.stopping and len(self.busy) < self._size:
-            if (key := next((each for each in self._ready if each not in self.busy), None)) is None:
+            if (key := self._pop()) is None:
                 return
-            del self._ready[key]
             self.busy[key] = asyncio.create_task(self._work(key))
             self.busy[key].add_done_callback(partial(self._free, key))
 

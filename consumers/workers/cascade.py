@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from consumers.kit.retries import backoff
 from consumers.kit.tasks import Slots
 from harness import Run, Runs
-from harness.queries import reopened_after, stopped_at
+from harness.queries import Trust, flaw_of, reopened_after, stopped_at
 from substrate import Event, NotFound, Unavailable
 from substrate.paging import every
 
@@ -24,8 +24,9 @@ Step = Callable[[str], Awaitable[None]]
 
 
 class Cascade:
-    def __init__(self, runs: Runs) -> None:
+    def __init__(self, runs: Runs, trust: Trust) -> None:
         self._runs = runs
+        self._trust = trust
         self._slots = Slots(_AT_ONCE, _persist)
 
     def notice(self, event: Event) -> None:
@@ -41,7 +42,7 @@ class Cascade:
 
     async def cause(self, run: Run) -> Run | None:
         """The ancestor whose stop has yet to reach this run."""
-        if run.finished or run.typed.stop or not run.local:
+        if run.finished or run.typed.stop or not run.local or flaw_of(run):
             return None
         line = [run]
         while isinstance(parent := line[-1].typed.parent, str) and all(each.id != parent for each in line):
@@ -52,7 +53,7 @@ class Cascade:
             if (position := stopped_at(ancestor)) is not None:
                 # If someone has reopened one of them since, that later decision stands.
                 reopened = [await reopened_after(self._runs.store, each, position) for each in line]
-                return None if any(reopened) else ancestor
+                return None if any(reopened) or await self._trust.verify(run.id) is None else ancestor
             line.append(ancestor)
         return None
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from prometheus_client import CollectorRegistry, Gauge
 
+from harness.queries import WAITING_REASONS, flaw_of
 from substrate import Store
 from substrate.paging import paged
 
@@ -16,18 +17,23 @@ class RunMetrics:
         self._store = store
         self.registry = registry = CollectorRegistry()
         self._runs = Gauge("substrate_runs", "Unfinished runs.", ["status"], registry=registry)
+        self._waiting = Gauge("substrate_waiting_runs", "Parked runs.", ["reason"], registry=registry)
         self._oldest = Gauge("substrate_oldest_queued_run_seconds", "The longest wait in the queue.", registry=registry)
         self._reviews = Gauge("substrate_pending_reviews", "Runs that need a review or an approval.", registry=registry)
 
     async def refresh(self) -> None:
         info, now = await self._store.info(), datetime.now(UTC)
-        counts, approvals, oldest = Counter[str](), 0, now
+        counts, reasons, oldest = Counter[str](), Counter[str](), now
         async for run in paged(self._store.list, "run", where={"status": {"$in": _UNFINISHED}, "origin": info.origin}):
+            if flaw_of(run):
+                continue  # the worker names it once, which is enough
             counts[run.fields["status"]] += 1
-            approvals += run.fields.get("reason") == "approval"
+            reasons[str(run.fields.get("reason"))] += 1
             if run.fields["status"] == "queued":
                 oldest = min(oldest, run.updated_at)
         for status in _UNFINISHED:
             self._runs.labels(status).set(counts[status])
+        for reason in WAITING_REASONS:
+            self._waiting.labels(reason).set(reasons[reason])
         self._oldest.set((now - oldest).total_seconds())
-        self._reviews.set(counts["needs_review"] + approvals)
+        self._reviews.set(counts["needs_review"] + reasons["approval"])

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from consumers.kit.consumer import Consumer
 from harness import Run, Runs
+from harness.queries import is_run
 from substrate import Conflict, Event, Gone, Invalid, NotFound
 
 log = logging.getLogger(__name__)
@@ -66,7 +67,7 @@ class SecondTry:
                 run = await self._runs.get(event.entity_id)
             except NotFound:
                 return
-            if run.status == "failed":
+            if run.status == "failed" and is_run(run):
                 await self._try_again(run)
 
     async def _try_again(self, run: Run) -> None:

@@ -9,12 +9,12 @@ import asyncio
 import contextlib
 import logging
 import weakref
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 
 from consumers.kit.retries import backoff
-from consumers.kit.tasks import Slots
 from consumers.workers.cascade import Cascade
+from consumers.workers.fair_slots import FairSlots
 from consumers.workers.unscored import Recovery
 from consumers.workers.wakeups import Wakeups
 from harness import AgentMismatch, LeaseLost, Run, Runs, queries
@@ -24,6 +24,7 @@ RETRY_SECONDS = 5
 _MOST_RETRY_SECONDS = 300
 _BELIEVED_SECONDS = 35
 _MOST_MISFITS = 1000
+_HELD_BACK_SECONDS = 0.1  # how often it asks the supervisor about runs that are held back, while there are any
 _WORTH_A_LOOK = frozenset({"status", "stop", "waiting_on", "wake_at"})
 
 log = logging.getLogger(__name__)
@@ -33,17 +34,34 @@ _drained: weakref.WeakSet[Runs] = weakref.WeakSet()
 
 
 class Worker:
-    """Executes at most `concurrency` runs at a time. A parked run takes no slot."""
+    """Executes at most `concurrency` runs at a time. A parked run takes no slot.
 
-    def __init__(self, runs: Runs, *, concurrency: int = 4, drain_seconds: float = 25) -> None:
+    A run waits up to `patience_seconds` for a model that does not answer. With `trust`, a list of principals, the
+    worker acts only on runs that were written by those, by itself, by the operator or locally.
+    """
+
+    def __init__(
+        self,
+        runs: Runs,
+        *,
+        concurrency: int = 4,
+        drain_seconds: float = 25,
+        patience_seconds: float = queries.DEFAULT_PATIENCE_SECONDS,
+        trust: Collection[str] | None = None,
+    ) -> None:
         if concurrency < 1 or not drain_seconds >= 0:
             raise Invalid("A worker needs a concurrency of 1 or more, and drain_seconds of 0 or more.")
         self._runs, self._concurrency, self._drain_seconds = runs, concurrency, drain_seconds
-        self._slots = Slots(concurrency, self._attend)
+        self._slots = FairSlots(concurrency, self._attend)
+        self._trust = queries.Trust(runs.store, trust)
+        self._supervisor = queries.Supervisor(self._trust, patience_seconds)
+        self._supervisor_timer: asyncio.TimerHandle | None = None
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._retries: dict[str, Iterator[float]] = {}
         self._misfits: set[str] = set()
-        self._wakeups, self._cascade, self._recovery = Wakeups(runs.store), Cascade(runs), Recovery(runs)
+        self._wakeups = Wakeups(runs.store)
+        self._cascade = Cascade(runs, self._trust)
+        self._recovery = Recovery(runs)
 
     async def run(self, stop: asyncio.Event | None = None) -> None:
         """Work until `stop` is set, then drain. Fails at once if the agents or the model's key are missing."""
@@ -75,6 +93,7 @@ class Worker:
             try:
                 # The position comes first, so that nothing falls between the list and the signals.
                 position = (await store.info()).position
+                await self._trust.open()
                 await self._catch_up()
                 await self._wakeups.follow(position, self._notice)
             except Unavailable as error:
@@ -82,9 +101,11 @@ class Worker:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def _catch_up(self) -> None:
-        async for id, is_child in queries.runs_to_look_at(self._runs.store):
-            if is_child:
-                self._cascade.check(id)
+        async for id, run in queries.runs_to_look_at(self._runs.store):
+            if run:
+                self._slots.assign(id, run.typed.budget)
+                if run.typed.parent:
+                    self._cascade.check(id)
             self._look_at(id)
 
     def _notice(self, event: Event) -> None:
@@ -95,6 +116,9 @@ class Worker:
         if event.entity_type == "message" and event.fields.get("unread") is not False:
             self._look_at(event.entity_id)
         elif event.entity_type == "run":
+            if "budget" in event.fields:
+                self._slots.assign(event.entity_id, event.fields["budget"])
+            self._trust.notice(event)
             self._cascade.notice(event)
             self._notice_run(event)
 
@@ -121,11 +145,24 @@ class Worker:
         if timer := self._timers.pop(id, None):
             timer.cancel()
 
+    def _ask_supervisor_soon(self) -> None:
+        if self._supervisor.holds_any and not self._supervisor_timer:
+            self._supervisor_timer = asyncio.get_running_loop().call_later(_HELD_BACK_SECONDS, self._ask_supervisor)
+
+    def _ask_supervisor(self) -> None:
+        self._supervisor_timer = None
+        if self._slots.stopping:
+            return
+        for id in self._supervisor.due():
+            self._look_at(id)
+        self._ask_supervisor_soon()
+
     async def _attend(self, id: str) -> None:
-        waits = self._retries.pop(id, None)
+        waits, unfinished = self._retries.pop(id, None), True
         try:
-            await self._execute_if_due(id)
+            unfinished = await self._execute_if_due(id)
         except NotFound:
+            unfinished = False
             self._wakeups.watch(id, ())
         except LeaseLost as error:
             log.warning("%s", error)
@@ -134,34 +171,46 @@ class Worker:
             log.error("Run %s was interrupted: %s", id, error, exc_info=not away and waits is None)
             self._retries[id] = waits = waits or backoff(RETRY_SECONDS, _MOST_RETRY_SECONDS)
             self._look_in(id, RETRY_SECONDS if away else next(waits))
+        self._supervisor.done_with(id, finished=not unfinished)
+        if not unfinished:
+            self._slots.forget(id)
+        self._ask_supervisor_soon()
 
-    async def _execute_if_due(self, id: str) -> None:
+    async def _execute_if_due(self, id: str) -> bool:
+        """False if the run has finished, or is none of this worker's business."""
         try:
             run = await self._runs.get(id)
         except Invalid:
-            return  # no run can have this id, so trying again will not help
-        if not run.local:
-            return
+            return False  # no run can have this id, so trying again will not help
+        if not (run.local and queries.is_run(run)):
+            return False
+        self._slots.assign(id, run.typed.budget)
+        if self._slots.came_out_of_turn(id):
+            self._look_at(id)
+            return True
+        if run.status == "unscored" and await self._trust.verify(id) is None:
+            return False  # even its health is not checked
         if await self._cascade.cause(run):
             self._cascade.check(id)
             self._look_in(id, RETRY_SECONDS)  # the ancestor may be reopened before the stop is written
-            return
+            return True
         # The watch and the timer are set before the harness looks, so that nothing falls between them.
         self._wakeups.watch(id, queries.wakers(run) if str(run.typed.agent) in self._runs.agents else ())
         queries.follow_lease(run.entity, run.typed.lease_expires_at)
         if run.available_at and (seconds := _seconds_until(run.available_at)) > 0:
             self._look_in(id, seconds)
         try:
-            halted = None if self._slots.stopping else await self._runs.pick_up(run)
+            halted = None if self._slots.stopping else await self._supervisor.supervise(self._runs.pick_up, run)
             if not self._slots.stopping and (wait := await self._recovery.attend(halted or run)) is not None:
                 self._look_in(id, wait)
         except AgentMismatch as error:
             self._leave(run, error)
-            return
+            return False
         if halted:
             log.info("Run %s: %s (%s) at turn %s", id, halted.status, halted.reason, halted.typed.turns)
         elif not run.is_held and (await self._runs.get(id)).version != run.version:
             self._look_at(id)  # any write at all keeps the lease from being taken, even one that is no signal here
+        return not (halted or run).finished
 
     def _leave(self, run: Run, error: AgentMismatch) -> None:
         """Nothing but a change to the run brings it back, and each agent or contract is reported once."""

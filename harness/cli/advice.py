@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from harness.record.status import LIMIT_REASONS, RESUMABLE_REASONS
+from harness.record.status import LIMIT_REASONS, MODEL_OUTAGE, RESUMABLE_REASONS
 from harness.runlog.run import Run
 
 
@@ -41,6 +41,8 @@ def next_step(run: Run, undecided: Sequence[str] | None = None, doubted: Sequenc
         return f"Read the requests with {command('show', id)}, which says how to decide each."
     if run.reason == "approval":
         return carry_on(id, run)
+    if run.reason == MODEL_OUTAGE:
+        return f"A worker goes on with it once the model answers, and gives up at {run.typed.wake_at}."
     if run.status == "waiting":
         return f"Once what it waits for has arrived, {carry_on(id, run)}"
     if run.reason == "effect_unknown":

@@ -9,7 +9,7 @@ from harness.record.fields import QUEUED, RunFields
 from harness.record.kinds.lifecycle import Restored
 from harness.record.state import Call, State
 from harness.record.status import UNSETTLED
-from harness.runlog import evidence, inbox
+from harness.runlog import evidence, inbox, strays
 from harness.runlog.log import RunLog
 from harness.runlog.run import Run
 from substrate import Info, Invalid, NotFound, Store
@@ -24,7 +24,8 @@ async def after_restore(store: Store) -> str | None:
     info, held = await store.info(), 0
     for type, where in (("run", {"status": {"$in": UNSETTLED}}), ("message", {"unread": True})):
         async for snapshot in every(store.list, type, where=where):
-            held += await _hold_by_id(store, snapshot.entity.partition("/")[2], info)
+            with strays.passing_over(snapshot.entity):
+                held += await _hold_by_id(store, snapshot.entity.partition("/")[2], info)
     return f"Unfinished runs that now need review: {held:,}. See `substrate run review`." if held else None
 
 

@@ -13,6 +13,7 @@ from harness.control import after_restore
 from harness.engine.actor import Actor
 from harness.engine.catalog import Catalog
 from harness.engine.loop import Execution
+from harness.engine.supervisor import Oversight, Supervisor, awaits_model, supervisor_of
 from harness.errors import AgentMismatch, NoCredentials
 from harness.providers.model import Model
 from harness.record.base import Entry
@@ -59,8 +60,10 @@ class Executor:
         if run.available_at is not None and run.available_at <= datetime.now(UTC):
             return True
         if run.status == "waiting":
-            return await evidence.has_answer(self._store, run)
-        reopens = run.finished and run.reason != "not_recordable"
+            return awaits_model(run) or await evidence.has_answer(self._store, run)
+        # A message is read only after the open calls, so it would have one that ends its process run again for ever.
+        crashes_first = run.reason == "keeps_crashing" and run.typed.settled != run.typed.turns
+        reopens = run.finished and run.reason != "not_recordable" and not crashes_first
         return reopens and bool(await inbox.unread(self._store, run.id, run.typed.messages_read))
 
     async def misfit(self, log: RunLog, run: Run, *, acting: bool = True) -> str | None:
@@ -102,7 +105,7 @@ class Executor:
         if not run.local or (self.draining and not run.typed.stop):
             return None  # it would only be handed back
         if await self.is_suspect(run) or await self.is_due(run):
-            return await self.take(RunLog(self._store, run.id), run, force=False)
+            return await self.take(RunLog(self._store, run.id), run, force=False, supervisor=supervisor_of(run))
         return None
 
     async def attend(self, log: RunLog, *, execute: bool = True, done: Callable[[Run], bool] | None = None) -> Run:
@@ -124,8 +127,10 @@ class Executor:
                     seconds = min(seconds, max((run.available_at - datetime.now(UTC)).total_seconds(), 0))
             await self._store.events(after=position, entity=run.entity, limit=1, wait=seconds)
 
-    async def take(self, log: RunLog, run: Run, *, force: bool) -> Run | None:
-        """Take the lease and execute the run until it halts. None if another process was first."""
+    async def take(self, log: RunLog, run: Run, *, force: bool, supervisor: Supervisor | None = None) -> Run | None:
+        """Take the lease and execute the run until it halts. None if another process was first, or it is held back."""
+        if (verified := await supervisor.trust.verify(run.id) if supervisor else 0) is None:
+            return None
         info, fields = await self._store.info(), run.typed
         # A failed run may be resumed in the middle of a turn, and the store that a backup replaced may have done so.
         left_midway = run.local and fields.origin in info.earlier_origins and fields.settled != fields.turns
@@ -136,10 +141,16 @@ class Executor:
                 return run
         acting = not run.typed.stop
         await self.check_fit(log, run, acting=acting)
+        oversight = None
+        if supervisor:
+            tools = self._catalog.agents[(await log.setup()).agent].tools if acting else ()
+            reconcilable = [tool.name for tool in tools if tool.reconcile]
+            if not (oversight := await supervisor.admit(log, run, reconcilable, verified)):
+                return None
         lease = Lease(self._lease_seconds)
-        if not await lease.acquire(log, run, info.origin, force=force):
+        if not await lease.acquire(log, run, info.origin, force=force, alone=bool(oversight and oversight.alone)):
             return None
-        return await self._execute(log, lease, acting=acting)
+        return await self._execute(log, lease, acting=acting, oversight=oversight)
 
     async def requeue_if_mended(self, log: RunLog, run: Run) -> bool:
         """For an unscored run. Nothing is written unless its health is good again."""
@@ -149,7 +160,7 @@ class Executor:
             return False
         return await log.append(run, Retried(fields=QUEUED | RunFields(retries=run.typed.retries + 1)))
 
-    async def _execute(self, log: RunLog, lease: Lease, *, acting: bool) -> Run:
+    async def _execute(self, log: RunLog, lease: Lease, *, acting: bool, oversight: Oversight | None = None) -> Run:
         journal = Journal(log, lease, await log.replay(), self._on_record)
         setup, actor = journal.state.setup, None
         if acting:
@@ -157,7 +168,7 @@ class Executor:
             start_child = functools.partial(self._start_child, log.id, setup)
             actor = Actor(journal, agent, self._model, start_child, self._checker(log.id, setup))
         async with keeping.for_one_run():
-            await Execution(journal, actor, lambda: self.draining).run()
+            await Execution(journal, actor, lambda: self.draining, oversight).run()
         return await log.get()
 
     async def _start_child(

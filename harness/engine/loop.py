@@ -15,6 +15,7 @@ from harness.engine import steps
 from harness.engine.actor import Actor, Outcome
 from harness.engine.decide import CHECK, GO_ON, PAUSE, Now, decide
 from harness.engine.steps import Halt, Step
+from harness.engine.supervisor import STARTS_WORK, Oversight
 from harness.record.fields import MODEL_CALL
 from harness.record.kinds.calls import answered, declined
 from harness.record.kinds.checks import Instructed
@@ -25,16 +26,21 @@ from harness.record.state import Call
 from harness.runlog import evidence, inbox
 from harness.runlog.budget import OverBudget
 from harness.runlog.journal import Journal
+from harness.text import timestamp
 from substrate import Invalid, Observation, TooLarge, Unavailable
 
 RELEASE_SECONDS = 5
+_STORE_AWAY_SECONDS = 0.5
 _QUICK_SECONDS = 0.05  # a step that is over this soon is not worth watching for orders: its commit will find them
 
 
 class Execution:
     """Without an actor, it can only carry out a stop."""
 
-    def __init__(self, journal: Journal, actor: Actor | None, draining: Callable[[], bool]) -> None:
+    def __init__(
+        self, journal: Journal, actor: Actor | None, draining: Callable[[], bool], oversight: Oversight | None = None
+    ) -> None:
+        self._oversight = oversight
         self._journal = journal
         self._optional_actor = actor
         self._draining = draining
@@ -61,9 +67,11 @@ class Execution:
         try:
             while self._journal.state.fields.lease is not None:
                 try:
-                    await self._act(await self._next_step())
+                    step = await self._next_step()
+                    if await self._may_take(step):
+                        await self._act(step)
                 except OverBudget as refusal:
-                    if not await self._journal.await_room(lambda: self._cancelled or self._draining()):
+                    if not await self._journal.await_room(self._must_leave):
                         await self._take_mail()
                         await self._halt(Halt("budget_exhausted", str(refusal)))
         except (Invalid, TooLarge) as refusal:
@@ -82,6 +90,17 @@ class Execution:
             return self._decide()
         return step
 
+    async def _may_take(self, step: Step) -> bool:
+        """Nothing starts on the word of a writer that the worker does not trust. False: decide again."""
+        if not (self._oversight and isinstance(step, STARTS_WORK)):
+            return True
+        try:
+            return await self._oversight.is_trusted() and not self._cancelled
+        except Unavailable:
+            await self._journal.commit()
+            await asyncio.sleep(_STORE_AWAY_SECONDS)
+            return False
+
     async def _take_mail(self) -> None:
         """A finished run with unread mail is reopened, so every ending has to take it in."""
         journal = self._journal
@@ -90,13 +109,17 @@ class Execution:
             await journal.commit()
             self._read_mail = True
 
+    def _must_leave(self) -> bool:
+        yielding = self._oversight is not None and self._oversight.must_yield(self._journal.state)
+        return self._cancelled or self._draining() or yielding
+
     def _decide(self) -> Step:
-        actor = self._optional_actor
+        actor, oversight, state = self._optional_actor, self._oversight, self._journal.state
         now = Now(
             time=datetime.now(UTC),
             running=self._running,
             active_seconds=self._journal.active_seconds,
-            draining=self._cancelled or self._draining() or actor is None,
+            draining=self._must_leave() or actor is None,
             jitter=random.uniform(0.5, 1),
             gated=actor.gated if actor else (),
             reconcilable=actor.reconcilable if actor else (),
@@ -106,13 +129,16 @@ class Execution:
             consulted=self._consulted,
             rested=self._rested,
         )
-        return decide(self._journal.state, now)
+        step = decide(state, now)
+        return oversight.overrule(step, state) if oversight else step
 
     async def _act(self, step: Step) -> None:
         journal, state = self._journal, self._journal.state
         self._consulted = False
         match step:
             case steps.AskModel(reserve_microdollars, compact):
+                if self._oversight:
+                    self._oversight.asking()
                 if await journal.declare([MODEL_CALL], reserve_microdollars):
                     self._vetted.clear()
                     self._reconciled.clear()
@@ -168,6 +194,8 @@ class Execution:
         """The run does not halt if an order came first, since that may have removed its cause."""
         journal = self._journal
         halted = Halted.of(journal.state, journal.log.id, halt.reason, halt.detail, journal.active_seconds)
+        if halt.until:
+            halted.fields.wake_at = timestamp(halt.until)
         if await journal.conclude(halted) and self._read_mail:
             with contextlib.suppress(Unavailable):
                 await inbox.mark_read(journal.log.store, journal.log.id, journal.state.fields.messages_read)
@@ -207,7 +235,11 @@ class Execution:
                     self._vetted.discard(name)
                     self._reconciled.discard(name)
                 elif outcome := task.result():
-                    journal.add(outcome(journal.state))
+                    record = outcome(journal.state)
+                    # A reply that this side cut short says nothing of the model.
+                    if self._oversight and name == MODEL_CALL and not task.cancelling():
+                        self._oversight.heard(record, journal.state)
+                    journal.add(record)
 
     async def _wait(self, tasks: Iterable[asyncio.Task[Any]], seconds: float) -> set[asyncio.Task[Any]]:
         patience = max(min(seconds, self._journal.lease.seconds_to_renewal()), 0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import datetime
 
 from harness.record.kinds.checks import Instructed
 from harness.record.kinds.conversation import UserMessage
@@ -63,6 +64,7 @@ class AwaitOutcome:
 class Halt:
     reason: str
     detail: str | None = None
+    until: datetime | None = None  # the end of a wait that no checkpoint describes
 
 
 Prompt = Instructed | UserMessage  # such a record is added as it is, and tells the model what to do next

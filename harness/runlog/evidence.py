@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from harness.providers.model import Json
 from harness.record.checkpoints import Answer, Checkpoint, checkpoint_entity, closing_write, judge_approval, judge_wait
-from harness.runlog import own_history
+from harness.runlog import own_history, strays
 from harness.runlog.log import RunLog
 from harness.runlog.run import Run
 from harness.text import one_line
@@ -75,9 +75,8 @@ async def open_checkpoints(store: Store, run: str | None, after: str | None, lim
     where = {"status": "open"} if run is None else {"status": "open", "run": run}
     page = await store.list("checkpoint", where=where, prefix=run and f"{run}/", after=after, limit=limit)
     info = await store.info()
-    found = [(await own_history.view(store, each, _needed, info)).fields for each in page.items]
-    items = [Checkpoint.model_validate(fields) for fields in found if fields.get("status") == "open"]
-    return Page(items=items, next=page.next)
+    found = [strays.as_checkpoint(await own_history.view(store, each, _needed, info)) for each in page.items]
+    return Page(items=[each for each in found if each and each.status == "open"], next=page.next)
 
 
 async def record_decision(store: Store, run: str, step: str | None, decision: str, reason: str | None) -> Checkpoint:
@@ -85,7 +84,8 @@ async def record_decision(store: Store, run: str, step: str | None, decision: st
     chosen = await own_history.read(store, await _choose(store, run, step), _needed)
     if not chosen.local:
         raise Conflict(f"The run {run} was started on another instance of the store. Decide there.")
-    checkpoint = Checkpoint.model_validate(chosen.fields)
+    if not (checkpoint := strays.as_checkpoint(chosen)):
+        raise NotFound(f"{chosen.entity} is not a step of a run. `substrate run show` lists a run's steps.")
     first, seen = await _decision(store, checkpoint)
     if not first:
         if checkpoint.status != "open" or datetime.now(UTC) >= checkpoint.expires_at:
@@ -161,7 +161,7 @@ async def _decision(store: Store, checkpoint: Checkpoint) -> tuple[Observation |
 
 async def _checkpoint(store: Store, entity: str) -> Checkpoint | None:
     try:
-        return Checkpoint.model_validate((await own_history.read(store, entity, _needed)).fields)
+        return strays.as_checkpoint(await own_history.read(store, entity, _needed))
     except NotFound:
         return None
 
