@@ -32,7 +32,7 @@ async def look() -> str:
 
 
 def measure(quick: bool) -> list[Result]:
-    return uvloop.run(_compare(rounds=1, count=20) if quick else _compare(rounds=3, count=200))
+    return uvloop.run(_compare(rounds=1, count=20) if quick else _compare(rounds=2, count=200))
 
 
 async def _compare(rounds: int, count: int) -> list[Result]:

@@ -99,10 +99,8 @@ class Journal:
             self.add(Intent(fields=RunFields(reserved=0, in_flight=self.state.calls_in_flight)))
         await self.commit()
         active = self.active_seconds
-        room, watch = (
-            asyncio.create_task(await_room(self._budget, self._wanted)),
-            asyncio.create_task(self.await_order()),
-        )
+        room = asyncio.create_task(await_room(self._budget, self._wanted))
+        watch = asyncio.create_task(self.await_order())
         try:
             while self.state.fields.orders == orders and not leaving():
                 patience = max(min(_HEED_SECONDS, self.lease.seconds_to_renewal()), 0)
