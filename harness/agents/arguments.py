@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from harness.agents.schema_document import Document
+from harness.agents.schema_document import Document, members
 from harness.providers.model import Json
 from substrate.json_schema import BrokenSchema, problems
 from substrate.json_schema.references import parts
@@ -47,17 +47,36 @@ class Arguments:
         try:
             return self._model.model_validate_json(text, strict=True)
         except ValidationError:
-            if not self._fits(given):
+            if not _fits(self._schema, given):
                 raise
         # Strict mode refuses 2.0 as an integer, and a date as text behind a validator. The schema has vouched for
         # the types, so lax mode has only to convert them.
-        return self._model.model_validate_json(text, strict=False)
+        return self._model.model_validate_json(json.dumps(self._document.rewritten(given, self._eased)), strict=False)
 
-    def _fits(self, given: Any) -> bool:
-        try:
-            return not problems(self._schema, given, most=1)
-        except BrokenSchema:
-            return False
+    def _eased(self, value: Any, applying: list[Json]) -> Any:
+        """Spell out what the schema allows and even lax mode does not: 1e20 as an integer, or a tag left to default."""
+        if isinstance(value, float) and value.is_integer():
+            types = [part.get("type") for part in applying]
+            return int(value) if "integer" in types and "number" not in types else value
+        if isinstance(value, dict):
+            for part in applying:
+                if (tag := members(part, "discriminator").get("propertyName")) and tag not in value:
+                    return self._default_tag(tag, part.get("oneOf", []), value) | value
+        return value
+
+    def _default_tag(self, tag: str, branches: list[Json], value: Json) -> Json:
+        for branch in branches:
+            declared = members(self._document.target(branch) or branch, "properties").get(tag, {})
+            if "default" in declared and _fits({**branch, "$defs": self._schema.get("$defs", {})}, value):
+                return {tag: declared["default"]}
+        return {}
+
+
+def _fits(schema: Json, value: Any) -> bool:
+    try:
+        return not problems(schema, value, most=1)
+    except BrokenSchema:
+        return False
 
 
 def _is_misleading(error: ErrorDetails) -> bool:

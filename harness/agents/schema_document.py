@@ -4,7 +4,7 @@ import hashlib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin
 
@@ -14,6 +14,8 @@ from substrate.json_schema.references import BASE, parts
 PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")  # what the Messages API allows
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 COMBINATIONS = ("allOf", "anyOf", "oneOf")
+
+Change = Callable[[Any, list[Json]], Any]  # given a value and the schemas that may apply to it
 
 
 class Document:
@@ -48,22 +50,28 @@ class Document:
 
     def with_real_names(self, value: Any) -> Any:
         """The model's input with each alias changed back. The keys of a free-form map are data, and stay."""
-        return self._renamed(value, [self.schema]) if self.aliases else value
+        return self.rewritten(value, self._renamed) if self.aliases else value
 
-    def _renamed(self, value: Any, schemas: list[Any]) -> Any:
-        if not isinstance(value, dict | list) or not (applying := self._applying(schemas)):
+    def rewritten(self, value: Any, change: Change, schemas: list[Any] | None = None) -> Any:
+        """The value after `change` has been applied to it, and then to each value within it that has a schema."""
+        if not (applying := self._applying([self.schema] if schemas is None else schemas)):
             return value
+        value = change(value, applying)
         if isinstance(value, list):
-            return [self._renamed(item, [*_for_item(applying, index)]) for index, item in enumerate(value)]
+            return [self.rewritten(item, change, [*_for_item(applying, index)]) for index, item in enumerate(value)]
+        if isinstance(value, dict):
+            return {name: self.rewritten(item, change, [*_for_member(applying, name)]) for name, item in value.items()}
+        return value
+
+    def _renamed(self, value: Any, applying: list[Json]) -> Any:
+        if not isinstance(value, dict):
+            return value
         declared = {name for part in applying for name in (*members(part, "properties"), *required(part))}
-        real = {alias: name for name, alias in self.aliases.items() if name in declared}
-        renamed = {}
-        for key, item in value.items():
-            name = real.get(key, str(key))
-            if name in renamed:
-                raise ValueError(f"{name} is given twice. Give it only as {self.aliases[name]}.")
-            renamed[name] = self._renamed(item, [*_for_member(applying, name)])
-        return renamed
+        real = {alias: name for name, alias in self.aliases.items() if name in declared and alias in value}
+        for alias, name in real.items():
+            if name in value:
+                raise ValueError(f"{name} is given twice. Give it only as {alias}.")
+        return {real.get(key, key): item for key, item in value.items()}
 
     def _applying(self, schemas: list[Any]) -> list[Json]:
         """These schemas, and all others that they may apply to the same value."""

@@ -1,5 +1,6 @@
 """An MCP server's tools as the harness's own. The author chooses their effects, never the server's hints."""
 
+import contextlib
 import copy
 import os
 import re
@@ -13,6 +14,12 @@ from harness.agents.schema_document import Document
 from harness.agents.tools import DEFAULT_TIMEOUT_SECONDS, Effect, check_seconds
 from substrate import Invalid
 from substrate.json_schema import BrokenSchema, check_schema, problems
+
+_OLDER_DRAFTS = (
+    "https://json-schema.org/draft/2019-09/schema",
+    "http://json-schema.org/draft-07/schema#",
+    "http://json-schema.org/draft-04/schema#",
+)
 
 
 def mcp_tools(
@@ -77,7 +84,7 @@ def mcp_tools(
 def validator(name: str, schema: dict[str, Any]) -> Callable[[Any], dict[str, Any]]:
     """A function from the model's input to a copy of it, which raises ValueError unless the input fits."""
     try:
-        check_schema(schema)
+        schema = _with_its_draft(schema)
     except BrokenSchema as error:
         raise Invalid(f"The tool {name} has a broken schema: it {error} Leave it out with only=[...].") from None
     document = Document(schema)
@@ -95,6 +102,21 @@ def validator(name: str, schema: dict[str, Any]) -> Callable[[Any], dict[str, An
         return copy.deepcopy(arguments)
 
     return validate
+
+
+def _with_its_draft(schema: dict[str, Any]) -> dict[str, Any]:
+    """Many servers write an older draft without saying so. Raises BrokenSchema if the schema is valid in none."""
+    try:
+        check_schema(schema)
+    except BrokenSchema:
+        # Draft 2019-09 keeps the most keywords, but it gives `dependencies` no effect.
+        skipped = any("dependencies" in part for part in Document(schema).parts)
+        for draft in _OLDER_DRAFTS[skipped:]:
+            with contextlib.suppress(BrokenSchema):
+                check_schema(older := {**schema, "$schema": draft})
+                return older
+        raise
+    return schema
 
 
 def _known(option: str, names: Collection[str], offered: Collection[str]) -> Collection[str]:

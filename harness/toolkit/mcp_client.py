@@ -14,6 +14,7 @@ from typing import Any
 
 import httpx2
 from mcp import Client, StdioServerParameters, types
+from mcp.client import MCPMessage, SendNext
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
@@ -114,7 +115,9 @@ class Server:
             else:
                 transport = stdio_client(self._target, errlog=sys.__stderr__ or sys.stderr)
             # A result that does not match the tool's output schema is kept, since the tool has run all the same.
-            yield await stack.enter_async_context(Client(transport, validate_tool_results=False))
+            yield await stack.enter_async_context(
+                Client(transport, validate_tool_results=False, middleware=[_as_objects])
+            )
 
 
 def _address(url: str) -> httpx2.URL:
@@ -128,6 +131,16 @@ def _address(url: str) -> httpx2.URL:
 
 def _fits_header(value: str) -> bool:
     return value.isascii() and value.isprintable() and value == value.strip()
+
+
+async def _as_objects(message: MCPMessage[Any], send: SendNext) -> dict[str, Any]:
+    """The SDK refuses a whole list of tools if one schema lacks `type`, as one with `$ref` at its top often does."""
+    result = await send(message)
+    if message.method == "tools/list" and isinstance(result.get("tools"), list):
+        for each in result["tools"]:
+            if isinstance(each, dict) and isinstance(each.get("inputSchema"), dict):
+                each["inputSchema"]["type"] = "object"
+    return result
 
 
 async def _list_tools(client: Client) -> list[types.Tool]:

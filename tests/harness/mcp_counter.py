@@ -18,7 +18,7 @@ for line in sys.stdin:
             about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "counter", "version": "1"}}
             answer = {"result": {"protocolVersion": given["protocolVersion"], **about}}
         case "tools/list":
-            schema = {"type": "object", "oneOf": [{"properties": {"then": {"type": "string"}}}]}
+            schema = {"oneOf": [{"properties": {"then": {"type": "string"}}}]}
             answer = {"result": {"tools": [{"name": "count", "inputSchema": schema}]}}
         case "tools/call":
             count += 1

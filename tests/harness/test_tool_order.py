@@ -10,7 +10,7 @@ from harness.testing import call, reply
 from harness.toolkit import file_tools, memory_tools
 from substrate import Invalid
 from tests.harness.kit import cut_short, errors, results
-from tests.harness.support import history, scripted
+from tests.harness.support import Crash, Doomed, history, scripted
 
 
 def stepper(log, **options):
@@ -82,6 +82,17 @@ async def test_the_order_holds_when_a_call_is_cut_and_runs_again(local):
     await cut_short(scripted(local, [stepper(log)], *script).start("clerk", "Go.", id="r"), lambda: 2 in log)
     assert (await scripted(local, [stepper(log)], *script).resume("r")).status == "succeeded"
     assert log == [1, 2, 2, 3]
+
+
+@pytest.mark.parametrize("saved", [False, True])
+async def test_the_order_holds_across_a_crash_between_two_calls(local, saved):
+    log = []
+    script = reply(*(call("step", on="a", n=n) for n in (1, 2, 3))), "Done."
+    with pytest.raises(Crash):
+        await scripted(Doomed(local, 3, saved), [stepper(log)], *script, lease_seconds=0.3).start("clerk", "Go", id="r")
+    assert 3 not in log
+    assert (await scripted(local, [stepper(log)], *script).resume("r")).status == "succeeded"
+    assert log == sorted(log) and set(log) == {1, 2, 3}
 
 
 async def test_a_run_from_before_the_order_was_declared_still_ends(local):

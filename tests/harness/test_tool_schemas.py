@@ -80,6 +80,8 @@ CASES = {
         {"to": ["a", {"$top": 1}]},
         {"at": ["a", {"top": 1}, 3]},
     ),
+    "an older draft, unnamed": (record(at={"items": [TEXT, NUMBER]}), {"at": ["a", 1]}, None, {"at": [1, "a"]}),
+    "draft 4, unnamed": (record("n", n={"maximum": 2, "exclusiveMaximum": True}), {"n": 1}, None, {"n": 2}),
     "draft 4": (
         DRAFT_4 | record("n", n={"minimum": 0, "exclusiveMinimum": True, "examples": "1", "deprecated": "soon"}),
         {"n": 1},
@@ -182,6 +184,16 @@ class Point:
     x: int
 
 
+class Cat(BaseModel):
+    kind: Literal["cat"] = "cat"
+    lives: int
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"] = "dog"
+    tricks: int
+
+
 DAY = datetime.date(2026, 2, 3)
 FITTING = [
     (datetime.date, "2026-02-03", DAY),
@@ -195,6 +207,8 @@ FITTING = [
     (dict[int, bytes], {"1": "a"}, {1: b"a"}),
     (Point, {"x": 1}, Point(1)),
     (int, 2.0, 2),
+    (int, 1e20, 10**20),
+    (Annotated[Cat | Dog, Field(discriminator="kind")], {"tricks": 1}, Dog(tricks=1)),
     (Literal[1, 2], 2.0, 2),
 ]
 
