@@ -208,7 +208,10 @@ class Worker:
             return False
         if halted:
             log.info("Run %s: %s (%s) at turn %s", id, halted.status, halted.reason, halted.typed.turns)
-        elif not run.is_held and (await self._runs.get(id)).version != run.version:
+        elif run.is_held:
+            if id not in self._timers and run.available_at:  # an outage has just given its holder more time
+                self._look_in(id, _seconds_until(run.available_at))
+        elif (await self._runs.get(id)).version != run.version:
             self._look_at(id)  # any write at all keeps the lease from being taken, even one that is no signal here
         return not (halted or run).finished
 
