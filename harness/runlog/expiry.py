@@ -22,6 +22,7 @@ LONG_AGO = datetime.fromtimestamp(0, UTC)
 _MAX_LEASE_SECONDS = 86_400
 _LONGEST_GUESSED_SECONDS = 3600  # a lease that states no length, and looks longer, is put down to a wrong clock
 _MOST_SIGHTINGS = 50_000
+_MOST_FRESH_STARTS = 3  # or a store that is always slow would keep a dead holder's lease alive
 _TOKEN = re.compile(r"[0-9a-f]{12}-(\d{1,5}(?:\.\d+)?)")
 
 
@@ -30,6 +31,7 @@ class _Sighting:
     at: float  # by the monotonic clock
     outages: int  # how many there had been by then
     followed: bool = False
+    fresh_starts: int = 0
 
 
 _sightings: dict[tuple[str, str], _Sighting] = {}  # by run and expiry, the oldest first
@@ -94,8 +96,9 @@ def _sighting(entity: str, expires_at: object) -> _Sighting:
                 del _sightings[old]
         _sightings[key] = _Sighting(time.monotonic(), _outages)
     sighting = _sightings[key]
-    if sighting.outages != _outages:
+    if sighting.outages != _outages and sighting.fresh_starts < _MOST_FRESH_STARTS:
         sighting.at, sighting.outages = time.monotonic(), _outages
+        sighting.fresh_starts += 1
     return sighting
 
 

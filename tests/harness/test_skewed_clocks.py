@@ -100,3 +100,17 @@ async def test_after_an_outage_a_holder_gets_a_whole_lease_to_renew(local, monke
     assert run.is_held
     skip(monkeypatch, 131)
     assert not run.is_held
+
+
+async def test_a_store_that_keeps_failing_only_delays_a_takeover(local, monkeypatch):
+    pick_up = Runs.pick_up
+
+    async def after_an_outage(runs, run):
+        if not run.is_held:
+            expiry.watch_afresh()
+        return await pick_up(runs, run)
+
+    monkeypatch.setattr(Runs, "pick_up", after_an_outage)
+    await die(local, 0.1)
+    async with working(runs := scripted(local, [], "Done.")):
+        await reaches(runs, "succeeded")
