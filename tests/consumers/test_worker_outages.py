@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from consumers.workers.run_metrics import RunMetrics
-from harness import Agent, Limits, Runs, ToolContext, Wait, tool
+from harness import Agent, Contract, Limits, Runs, Step, ToolContext, Wait, tool
 from harness.engine import decide, outages
 from harness.providers.model import ModelFailure
 from harness.testing import ScriptedModel, call
@@ -117,6 +117,20 @@ async def test_patience_ends_and_so_does_paying_for_broken_replies(local, option
     async with working(runs, **options):
         assert (await runs.wait("r")).reason == "model_unavailable"
     assert attempts in (None, len(model.failed))
+
+
+@pytest.mark.parametrize(("patience_seconds", "ending"), [(3600, "succeeded"), (0.1, "unscored")])
+async def test_under_a_contract_an_outage_uses_no_attempt(local, tmp_path, patience_seconds, ending):
+    model, contract = Weather(), Contract("clerk", "Go.", "ana", [Step("Pass.", lambda: True)], folder=tmp_path)
+    runs = Runs(local, [agent()], contracts=[contract], model=model)
+    await runs.start_contract(contract, id="r", queue=True)
+    async with working(runs, patience_seconds=patience_seconds):
+        if ending == "succeeded":
+            await until(lambda: len(model.failed) > decide.MAX_MODEL_ATTEMPTS)
+            model.mend()
+        ended = await runs.wait("r")
+
+    assert (ended.status, ended.fields["attempt"], ended.fields["escalations"]) == (ending, 1, 0)
 
 
 async def test_a_run_that_its_caller_executes_is_not_parked_even_beside_a_worker(local):
