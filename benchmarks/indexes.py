@@ -25,7 +25,6 @@ class Question(NamedTuple):
     name: str
     where: Callable[[int], dict[str, Any]]  # for a store of this size
     order: str | None = None
-    has_target: bool = True
 
     def request(self, server: Server, size: int) -> load.Request:
         query = {"type": "task", "where": json.dumps(self.where(size))} | ({"order": self.order} if self.order else {})
@@ -38,7 +37,7 @@ QUESTIONS = [
     Question("Range of 500", lambda size: {"rank": {"$gte": size // 2, "$lt": size // 2 + 500}}),
     Question("Range of half, in order", lambda size: {"rank": {"$gte": size // 2}}, "rank"),
     Question("Order", lambda size: {}, "-rank"),
-    Question("Range of 1 in 100", lambda size: {"rank": {"$gte": size - size // 100}}, has_target=False),
+    Question("Range of 1 in 100", lambda size: {"rank": {"$gte": size - size // 100}}),
 ]
 
 
@@ -52,7 +51,7 @@ async def rows(stores: Sequence[tuple[Server, int]], reads: int) -> list[Result]
     for question, ([_, scan], right) in zip(QUESTIONS, scanned, strict=True):
         [small, large], replies = await _times(stores, question, reads)
         require(replies == right, f"An index changed the answer to: {question.name}.")
-        target = Target(at_most=1.5, of=(baseline,)) if question.has_target else None
+        target = Target(at_most=1.5, of=(baseline,))
         others = {baseline: small, "No index": scan}
         results.append(Result(f"Indexed field at {large_size:,}: {question.name}", large, "ms", others, target))
     return results
