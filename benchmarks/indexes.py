@@ -1,9 +1,4 @@
-"""First pages on indexed fields, for the operator, on the two stores that `tenants` fills.
-
-Each question is first asked once without an index, and every later reply must be the same as that one. Requests go to
-the two servers in turn, one at a time, and a figure is their median, HTTP included. A page has up to 100 entities. The
-last row is the worst kind for an index: a range listed by name, whose matches grow with the store but stay sparse.
-"""
+"""First pages on indexed fields, on the two stores that `tenants` fills. Its docstring has the method."""
 
 import asyncio
 import json

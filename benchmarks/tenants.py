@@ -5,6 +5,10 @@ covers one tenant's prefix. The small tenant's entities are spread evenly over t
 in turn, one at a time, and a figure is their median, HTTP included. Every reply is checked. A subscription starts from
 0: the figure is for the request that makes it and counts its lag, and its delivery is checked before the next is made.
 The search index is up to date, and the files are in the operating system's cache.
+
+The rows on an indexed field are the operator's first pages, of up to 100 entities, on the same stores. Each question is
+first asked once without an index, and every later reply must equal that one. The last row is the worst kind for an
+index: a range listed by name, whose matches grow with the store but stay sparse.
 """
 
 import asyncio
