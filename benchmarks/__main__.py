@@ -25,6 +25,8 @@ from benchmarks.results import Result, Target
 
 MEASURES = {
     "agent_runs": "Agent runs",
+    "budgets": "Many runs on one budget",
+    "fleet": "A worker among many runs",
     "serving": "Serving",
     "contention": "One field, many writers",
     "subscriptions": "Idle subscriptions",

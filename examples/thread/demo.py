@@ -83,7 +83,7 @@ async def demonstrate(folder):
         done, statuses = asyncio.Event(), {}
         async with asyncio.TaskGroup() as group:
             for each in runs.values():
-                group.create_task(Worker(each).run(done))
+                group.create_task(Worker(each, trust=[]).run(done))
             await begin("seller", "Serve the next customer.")
             async for event in operator.follow(after=start, types=["run", "thread"]):
                 if event.entity == THREAD:

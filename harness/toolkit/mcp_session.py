@@ -140,28 +140,28 @@ class Session:
             async with asyncio.timeout(answer_seconds):
                 await connection.ask(question, exchange)
         except TimeoutError:
-            pass
+            if self._connection and not exchange.sent:  # It hangs, so the next call starts afresh.
+                self._connection.end()
         return exchange
 
     async def _living_connection(self) -> _Connection | Exchange:
         """Or the exchange that shows why there is none."""
+        if (old := self._connection) and not old.ending.is_set() and not old.task.done():
+            if old.calls:
+                return old
+            # A call sent to a server that has gone meanwhile would be in doubt, so a harmless request goes first.
+            probe = Exchange()
+            await old.ask(lambda client: client.session.list_tools(), probe)
+            if probe.answer is not None:
+                return old
+            if probe.status == 429 or probe.status >= 500:  # The session may well outlast this.
+                return probe
+        await self._disconnect()
+        self._connection = new = _Connection(self._connect)
         try:
-            if (old := self._connection) and not old.ending.is_set() and not old.task.done():
-                if old.calls:
-                    return old
-                # A call sent to a server that has gone meanwhile would be in doubt, so a harmless request goes first.
-                probe = Exchange()
-                await old.ask(lambda client: client.session.list_tools(), probe)
-                if probe.answer is not None:
-                    return old
-                if probe.status == 429 or probe.status >= 500:  # The session may well outlast this.
-                    return probe
-            await self._disconnect()
-            self._connection = new = _Connection(self._connect)
             return new if await new.opened() else new.opening
         except asyncio.CancelledError:
-            if self._connection:  # It hangs, so the next call starts afresh.
-                self._connection.end()
+            new.end()  # It holds no state yet.
             raise
 
     async def _disconnect(self) -> None:

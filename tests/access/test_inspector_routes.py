@@ -16,6 +16,7 @@ def table(steps):
         "GET /inspector/effects": {"run": "cut", "turn": 1},
         "GET /inspector/audit": {"run": "yes"},
         "GET /inspector/records": {"run": "yes", "after": 0, "limit": 10},
+        "GET /inspector/unconfirmed": {"run": "yes", "version": 1},
         "POST /inspector/approve": {"run": "yes", "step": steps["yes"]},
         "POST /inspector/reject": {"run": "no", "step": steps["no"]},
         "POST /inspector/resolve": {"run": "cut", "call": steps["cut"], "retry": True},
