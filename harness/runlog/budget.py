@@ -27,7 +27,9 @@ async def read_budget(store: Store, entity: str) -> Snapshot:
         raise OverBudget(f"{entity!r:.80} is not a budget. Name one as budget/<id>.")
     try:
         snapshot = await store.get(entity)
-    except (NotFound, Forbidden) as error:
+    except Forbidden as error:
+        raise OverBudget(f"The budget cannot be read. {error}") from None
+    except NotFound as error:
         raise OverBudget(f"The budget cannot be read. {error} {remedy}") from None
     if type(snapshot.fields.get(LIMIT)) is not int or type(spent_of(snapshot)) is not int:
         raise OverBudget(f"{LIMIT} and {SPENT} of {entity} must be whole numbers. {remedy}")

@@ -85,6 +85,8 @@ class Journal:
             intent.microdollars = fields.microdollars + reserve_microdollars
             intent.reserved = self._wanted = reserve_microdollars
             intent.unconfirmed_microdollars = fields.unconfirmed_microdollars + reserve_microdollars
+        if fields.detail:
+            intent.detail = None  # it no longer waits for room
         saved = await self._commit(intent)
         if saved and self.lease.has_lapsed():
             await self.commit()  # the store kept the intent waiting, and nothing should start on a lease that is over
@@ -113,6 +115,9 @@ class Journal:
                         await self.read_orders()
                 if room.done():
                     return room.result() or self.state.fields.orders != orders
+                if not self.state.fields.detail:  # said only now, so that a short wait costs no write
+                    why = f"Waiting for room in {self._budget.entity}, which other runs' calls have reserved."
+                    self.add(Intent(fields=RunFields(detail=why)))
                 await self.commit()
             return True
         finally:

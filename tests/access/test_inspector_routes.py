@@ -10,6 +10,7 @@ PUBLIC = {"GET /", "GET /inspector/static/{name}", "POST /inspector/sign-in"}
 
 def table(steps):
     return {
+        "GET /inspector/listing": {},
         "GET /inspector/inbox": {},
         "GET /inspector/evidence": {"run": "yes"},
         "GET /inspector/turn": {"run": "yes", "turn": 1},
