@@ -13,6 +13,7 @@ from substrate import Invalid, Store
 
 Json = dict[str, Any]
 
+_LISTED_RUNS = 50
 _INBOX_RUNS = 100  # of each kind
 _SHOWN_EFFECTS = 50
 _STOP_SECONDS = 3
@@ -37,6 +38,15 @@ async def perform(name: str, store: Store, given: Any) -> Any:
 
 def _action(function: Callable[..., Awaitable[Any]]) -> None:
     _ACTIONS[function.__name__] = validate_call(config=ConfigDict(arbitrary_types_allowed=True))(function)
+
+
+@_action
+async def listing(runs: Runs, /, *, status: str | None = None, after: str | None = None) -> Json:
+    """A page of runs, the latest change first. Entities of their type that are no runs are only named."""
+    where = {"status": status} if status else None
+    page = await runs.store.list("run", where=where, order="-$updated", after=after, limit=_LISTED_RUNS)
+    strays = [each.entity for each in page.items if queries.flaw_of(each)]
+    return {"items": [each for each in page.items if each.entity not in strays], "strays": strays, "next": page.next}
 
 
 @_action

@@ -27,7 +27,7 @@ _HEADERS = {
     "cross-origin-opener-policy": "same-origin",
     "cache-control": "no-cache",
 }
-_READS = ("inbox", "evidence", "records", "turn", "unconfirmed", "effects", "audit")
+_READS = ("listing", "inbox", "evidence", "records", "turn", "unconfirmed", "effects", "audit")
 _ORDERS = ("approve", "reject", "resolve", "review", "fork", "stop")
 
 

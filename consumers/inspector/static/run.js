@@ -72,10 +72,11 @@ function explanation(fields) {
   const note = (...text) => h("p", { class: "notice" }, text);
   const worker = h("code", {}, "substrate worker --agents agents.py");
   if (fields.stop) return note("It was asked to stop, and starts nothing more. ", fields.stop);
-  if (fields.status === "queued") return note("No worker has taken this run. If none is running with its agent, start one: ", worker);
+  if (fields.status === "queued") return note("No worker has taken this run. If none is running with its agent, start one: ", worker, ". One with --trust must trust all who wrote to it.");
   if (fields.status === "running" && new Date(fields.lease_expires_at) < new Date()) {
     return note("Its lease has expired, so its process may have ended. A worker will take it over: ", worker);
   }
+  if (fields.status === "running" && fields.detail) return note(fields.detail);
   if (!fields.reason || ["completed", "approval"].includes(fields.reason) || fields.status === "needs_review") return null;
   const awaited = fields.waiting_on.map((name) => [" ", h("a", { href: `#/entities/${encode(name)}` }, name)]);
   return note(h("strong", {}, spaced(fields.reason), ". "), fields.detail, awaited);
