@@ -11,6 +11,7 @@ from harness.cli.shared import agents_option
 from harness.providers.prices import dollars
 from harness.record.checkpoints import Answer, Checkpoint
 from harness.record.setup import Setup
+from harness.record.state import Call
 from harness.record.status import Status
 from harness.reports.costs import cost_text
 from harness.reports.reviewing import place
@@ -48,6 +49,9 @@ async def show(store: Store, id: str, agents: str | None, as_json: bool) -> None
     for checkpoint, answer in steps:
         await _print_checkpoint(store, checkpoint, answer, setup)
     doubted = await _print_in_doubt(log) if run.reason == "effect_unknown" else []
+    if run.reason == "keeps_crashing":
+        state = await log.replay()
+        _print_calls("call cut short", [state.calls[id] for id in state.calls_in_flight])
     answered = run.status == "waiting" and any(answer for _, answer in steps)
     reopened = run.finished and await inbox.unread(store, id, run.typed.messages_read)
     advice = next_step(run, undecided(steps), doubted)
@@ -55,6 +59,8 @@ async def show(store: Store, id: str, agents: str | None, as_json: bool) -> None
         start = "This run has an unread message, and" if reopened else "This run"
         needs = f"the contract {setup.contract.name}, the agent" if setup.contract else "the agent"
         kit.say("\n" + kit.plain(f"{start} is waiting for a worker that has {needs} {setup.agent} and matching tools."))
+        if caution := await _trust_needed(store, run):
+            kit.say(kit.plain(caution))
         if agents or os.environ.get("SUBSTRATE_AGENTS"):
             kit.say(kit.plain(await _fit(runs, id)))
         advice = advice if undecided(steps) else carry_on(id, run)
@@ -127,7 +133,8 @@ async def _budget(store: Store, entity: str) -> str:
         fields = (await store.get(entity)).fields
     except NotFound:
         fields = {}
-    return f"{entity}: {dollars(fields.get(budget.SPENT, 0))} of {dollars(fields.get(budget.LIMIT))}"
+    spent, limit = dollars(fields.get(budget.SPENT) or 0), dollars(fields.get(budget.LIMIT))
+    return f"{entity}: {spent} of {limit}, unconfirmed spend included"
 
 
 async def _print_checkpoint(store: Store, checkpoint: Checkpoint, answer: Answer | None, setup: Setup) -> None:
@@ -152,10 +159,25 @@ async def _print_checkpoint(store: Store, checkpoint: Checkpoint, answer: Answer
 
 async def _print_in_doubt(log: RunLog) -> list[str]:
     calls = (await log.replay()).calls_in_doubt
+    _print_calls("call in doubt", calls)
+    return [call.id for call in calls]
+
+
+def _print_calls(label: str, calls: list[Call]) -> None:
     for call in calls:
         kit.say()
-        kit.print_pairs({"call in doubt": call.id, "tool": call.name, "input": call.input})
-    return [call.id for call in calls]
+        kit.print_pairs({label: call.id, "tool": call.name, "input": call.input})
+
+
+async def _trust_needed(store: Store, run: Run) -> str | None:
+    """A worker writes nothing to a run that it does not trust, so only the run's writer can explain that wait."""
+    writer = (await store.history(run.entity, limit=1)).items[0].writer
+    if writer.tier == "local" or writer.id == "operator":
+        return None
+    return (
+        f"{writer.id} started it. A worker with --trust leaves it alone unless it trusts all who wrote to it. "
+        "`run resume` does not check that, and lends them your rights."
+    )
 
 
 async def _fit(runs: Runs, id: str) -> str:
@@ -167,9 +189,9 @@ async def _fit(runs: Runs, id: str) -> str:
 
 
 def _row(run: Run) -> list[object]:
-    get = run.fields.get  # not typed, since a stray entity of this type should show blanks and not zeros
-    cost = cost_text(run.fields)
-    return [run.id, get("agent"), _status(run), get("turns"), get("tokens"), cost, run.updated_at, run.reason]
+    fields, cost = run.typed, cost_text(run.fields)
+    why = fields.detail if run.status == "running" else run.reason  # a run that waits for room says so there
+    return [run.id, fields.agent, _status(run), fields.turns, fields.tokens, cost, run.updated_at, why]
 
 
 def _status(run: Run) -> str:

@@ -144,6 +144,8 @@ async def _print_batch(store: Store, as_json: bool) -> None:
         kit.say()
         count += 1
     kit.note(f"Runs that need a person: {count}." if count else "No run needs a person.")
+    if (await store.list("run", where={"status": "failed"}, limit=1)).items:
+        kit.note("That leaves out failed runs, some of which can go on: `substrate run list --status failed`.")
 
 
 def _print_item(item: Json) -> None:
