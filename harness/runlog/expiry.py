@@ -23,6 +23,7 @@ _MAX_LEASE_SECONDS = 86_400
 _LONGEST_GUESSED_SECONDS = 3600  # a lease that states no length, and looks longer, is put down to a wrong clock
 _MOST_SIGHTINGS = 50_000
 _MOST_FRESH_STARTS = 3  # or a store that is always slow would keep a dead holder's lease alive
+_MOST_GRACE_SECONDS = 3  # longer than a holder pauses between its attempts to reach the store
 _TOKEN = re.compile(r"[0-9a-f]{12}-(\d{1,5}(?:\.\d+)?)")
 
 
@@ -32,6 +33,7 @@ class _Sighting:
     outages: int  # how many there had been by then
     followed: bool = False
     fresh_starts: int = 0
+    overdue_at: float | None = None  # when the store first showed it unrenewed after its whole length
 
 
 _sightings: dict[tuple[str, str], _Sighting] = {}  # by run and expiry, the oldest first
@@ -71,11 +73,11 @@ def lease_end(run: Snapshot) -> datetime:
     by_watching = now + length - timedelta(seconds=time.monotonic() - sighting.at)
     by_store = min(run.updated_at + length, by_watching)
     if stated > now + 1.5 * length:  # the holder's clock is ahead of ours
-        return by_watching if sighting.followed else by_store
+        return _with_grace(by_watching, now, sighting, length) if sighting.followed else by_store
     if not _set_by_holder(run):
         return stated
     if sighting.followed:
-        return max(stated, by_watching)
+        return _with_grace(max(stated, by_watching), now, sighting, length)
     # A holder renews after a third of its lease, so it never writes with less than half of it left by a good clock.
     is_behind = stated < run.updated_at + length / 2 and not _ends_with_order(run)
     return max(stated, by_store) if is_behind else stated
@@ -86,6 +88,17 @@ def moment(text: Any) -> datetime:
         return datetime.fromisoformat(text).astimezone(UTC)
     except (TypeError, ValueError, OverflowError):
         return LONG_AGO
+
+
+def _with_grace(end: datetime, now: datetime, sighting: _Sighting, length: timedelta) -> datetime:
+    """The store may only just be back from an outage that we did not notice, so the holder gets a moment to renew."""
+    if end > now:
+        sighting.overdue_at = None
+        return end
+    if sighting.overdue_at is None:
+        sighting.overdue_at = time.monotonic()
+    grace = min(length.total_seconds() / 2, _MOST_GRACE_SECONDS)
+    return now + timedelta(seconds=sighting.overdue_at + grace - time.monotonic())
 
 
 def _sighting(entity: str, expires_at: object) -> _Sighting:

@@ -92,6 +92,8 @@ async def test_after_an_outage_a_holder_gets_a_whole_lease_to_renew(local, monke
     run = await Runs(local).get("r")
     expiry.follow_lease(run.entity, run.fields["lease_expires_at"])
     skip(monkeypatch, 31)
+    assert run.is_held  # the store may be just back from an outage too short to notice
+    skip(monkeypatch, 34)
     assert not run.is_held
 
     with pytest.raises(Unavailable):
@@ -99,6 +101,8 @@ async def test_after_an_outage_a_holder_gets_a_whole_lease_to_renew(local, monke
     skip(monkeypatch, 100)
     assert run.is_held
     skip(monkeypatch, 131)
+    assert run.is_held
+    skip(monkeypatch, 134)
     assert not run.is_held
 
 
