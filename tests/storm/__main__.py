@@ -17,6 +17,8 @@ from tests.storm.mutants import MUTANTS
 from tests.storm.storm import storm
 from tests.support import postgres
 
+OUTAGE_SECONDS = 65
+
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.storm", description="Run a storm of faults, and check it.")
@@ -47,7 +49,7 @@ def run(seed, rounds, database, name):
     folder, started = Path(tempfile.mkdtemp(prefix="substrate-storm-")), time.monotonic()
     print(f"Seed {seed} on {database}{f', mutant {name}' if name else ''}, in {folder} (kept on failure)", flush=True)
     how = {"deck": deck_for([name], database), "mutants": [name]} if name else {"rounds": rounds}
-    asyncio.run(storm(folder, seed, database=database, **how))
+    asyncio.run(storm(folder, seed, database=database, outage_seconds=OUTAGE_SECONDS, **how))
     found = violations(evidence := Evidence(folder))
     if name:
         passed = (check := MUTANTS[name].check) in found

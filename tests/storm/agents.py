@@ -1,13 +1,16 @@
-"""The storm's agent. Its one effect is a line in a ledger, and each model call costs exactly what it reserves."""
+"""The storm's agents. Their effects are lines in a ledger, and each model call costs exactly what it reserves."""
 
 import asyncio
+import os
+import time
 from pathlib import Path
 
 from harness import Agent, Limits, Price, ToolContext, tool
-from tests.storm.ledger import Ledger
+from tests.storm.ledger import Ledger, Ledgers
 
 OUTPUT_TOKENS = 1000
 CALL_MICRODOLLARS = 10_000
+MOST_DEATHS = 4  # one more than is allowed, so that a storm ends even if the run is never set aside
 
 
 @tool(effect="at_most_once")
@@ -20,10 +23,18 @@ async def pay(ctx: ToolContext) -> str:
     return "paid"
 
 
-clerk = Agent(
-    name="clerk",
-    model="scripted",
-    tools=[pay],
-    price=Price(input=0, output=CALL_MICRODOLLARS / OUTPUT_TOKENS),
-    limits=Limits(output_tokens=OUTPUT_TOKENS),
-)
+@tool(effect="read")
+async def crash(ctx: ToolContext) -> str:
+    """End the process."""
+    if sum(line["run"] == ctx.run_id for line in Ledgers(".").lines("poison", "death")) < MOST_DEATHS:
+        Ledger(".", "poison").note("death", run=ctx.run_id, at=time.time())
+        os._exit(70)
+    return "spared"
+
+
+def _agent(name, its_tool):
+    price = Price(input=0, output=CALL_MICRODOLLARS / OUTPUT_TOKENS)
+    return Agent(name=name, model="scripted", tools=[its_tool], price=price, limits=Limits(output_tokens=OUTPUT_TOKENS))
+
+
+clerk, poisoner = _agent("clerk", pay), _agent("poisoner", crash)

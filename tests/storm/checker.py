@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from tests.storm.run_checks import culprits, healthy
 from tests.storm.write_checks import WRITE_CHECKS, rivals
 
 SYNCED = ("item/", "note/")
@@ -103,13 +104,11 @@ def progress(evidence):
     answered |= {line["label"] for line in evidence.lines("writer-*", "rejected")}
     for label in {line["label"] for line in evidence.lines("writer-*", "sent")} - answered:
         yield f"{label} was never answered"
-    for id, run in evidence.runs.items():
-        if run.get("status") != "succeeded" and (id[:5], run.get("reason")) != ("tight", "budget_exhausted"):
-            yield f"{id} ended as {run.get('status')} ({run.get('reason')})"
+    poisoned = {line["pid"] for line in evidence.lines("poison", "death")}
     for line in evidence.told("exit"):
         deaf = line["name"] == "consumer-b" and "Unavailable" in line["said"]  # it gives up if no webhook ever arrives
         early = "cannot be opened" in line["said"] and any(target.startswith("database") for _, target in planned)
-        if not (deaf or early):
+        if not (deaf or early or line["process"] in poisoned):
             yield f"{line['name']} ended by itself: {line['said']}"
     counted = figures(evidence)
     needed = ["writes", "events handled", "webhook events", "effects", "model calls", "runs out of budget"]
@@ -117,6 +116,8 @@ def progress(evidence):
     needed += ["replayed writes"] * (("kill", "writer-a") in planned)
     needed += ["refused writes"] * (("fill", "server-a") in planned)
     needed += ["calls in doubt"] * (("kill", "worker") in planned)
+    needed += ["deaths by poison"] * (("poison", "worker") in planned)
+    needed += ["model refusals"] * (("overload", "model") in planned)
     yield from (f"there were no {name}" for name in needed if not counted[name])
     if len(evidence.told("verified")) != 2:
         yield "the storm did not reach its end"
@@ -140,11 +141,14 @@ def figures(evidence):
         "effects": len(evidence.lines("effect", "effect")),
         "calls in doubt": len(evidence.told("in_doubt")),
         "model calls": len(evidence.told("model_call")),
+        "model refusals": len(evidence.told("model_refusal")),
+        "deaths by poison": len(evidence.lines("poison", "death")),
+        "seconds of the longest outage": max((int(line["seconds"]) for line in evidence.told("outage")), default=0),
         "runs out of budget": sum(run.get("reason") == "budget_exhausted" for run in evidence.runs.values()),
     }
 
 
-CHECKS = (*WRITE_CHECKS, events, consumers, snapshots, links, peers, effects, budgets, progress)
+CHECKS = (*WRITE_CHECKS, events, consumers, snapshots, links, peers, effects, budgets, healthy, culprits, progress)
 
 
 def violations(evidence):

@@ -30,7 +30,11 @@ class Evidence:
             self.links[side] = {tuple(link) for *link, present, automatic in links if present and not automatic}
         self.replays = {side: Replay(log) for side, log in self.logs.items()}
         self.sent = {write["kind"]: write for line in self.lines("writer-*", "sent") for write in line["writes"]}
-        self.runs = {line["run"]: self.snapshots["a"].get(f"run/{line['run']}", {}) for line in self.told("run")}
+        self.runs, self.poison_runs = self._runs_of("clerk"), self._runs_of("poisoner")
+
+    def _runs_of(self, agent):
+        ids = [line["run"] for line in self.told("run") if line["agent"] == agent]
+        return {id: self.snapshots["a"].get(f"run/{id}", {}) for id in ids}
 
     def told(self, what):
         return self.lines("storm", what)

@@ -1,5 +1,6 @@
 """Bugs put into the product on purpose, in the storm's processes only, to show that each check can fail."""
 
+import asyncio
 from collections.abc import Callable
 from contextlib import nullcontext
 from pkgutil import resolve_name
@@ -43,6 +44,8 @@ async def false_receipt(append, engine, request):
     except Unavailable:
         if hasattr(engine, "lied") or not any(_is_a_writers(draft.write) for draft in request.drafts):
             raise
+        if any(draft.write.entity.startswith("claim/") for draft in request.drafts):
+            raise  # that lie would trip `claims` too
         engine.lied = True
         made_up = {"id": "0-1", "position": 1, "version": 1, "changed": [], "shadowed": [], "replayed": False}
         return [Receipt(entity=draft.write.entity, **made_up) for draft in request.drafts]
@@ -173,3 +176,29 @@ def blind_retry(is_in_doubt, state, call):
 def loose_budget(charge, *arguments, reserving):
     """A reservation is never refused."""
     return charge(*arguments, reserving=False)
+
+
+@mutant("culprits", "harness.engine.supervisor.suspicion_of", ("poison", "worker"))
+async def no_suspects(suspicion_of, *arguments):
+    """A run that was cut is taken over like any other, however often."""
+
+
+@mutant("healthy", "harness.engine.supervisor:Supervisor.__init__", ("overload", "model"))
+def no_parking(init, supervisor, trust, patience_seconds):
+    """A run does not wait for its model."""
+    init(supervisor, trust, 0)
+
+
+@mutant("healthy", "harness.runlog.journal:Journal.patiently", ("outage", "server-a"))
+async def dropped_outcome(patiently, journal, ask):
+    """What a run has finished is given up once the store has been away for half a minute."""
+    async with asyncio.timeout(30):
+        return await patiently(journal, ask)
+
+
+@mutant("healthy", "harness.runlog.run.lease_end", ("skew", "worker"))
+def trusted_clock(lease_end, run):
+    """A lease ends when its holder's clock said that it would."""
+    from harness.runlog.expiry import moment
+
+    return moment(run.fields.get("lease_expires_at"))

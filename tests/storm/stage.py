@@ -1,6 +1,7 @@
 """What the storm blows on: two servers and their clients. Only processes started here are ever signalled."""
 
 import asyncio
+import re
 import socket
 import sys
 from collections import defaultdict
@@ -8,10 +9,10 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from harness import Runs
-from harness.testing import ScriptedModel, call, reply, say
+from harness.testing import ScriptedModel, call, fail, reply, say
 from substrate import NotFound, Unavailable, connect
 from tests.storm import databases
-from tests.storm.agents import CALL_MICRODOLLARS, OUTPUT_TOKENS, clerk
+from tests.storm.agents import CALL_MICRODOLLARS, OUTPUT_TOKENS, clerk, poisoner
 from tests.storm.ledger import Ledger, Ledgers
 from tests.support.processes import ROOT, SUBSTRATE, TOKEN, Processes
 from tests.support.receivers import Receiver
@@ -22,7 +23,8 @@ WRITERS = ("writer-a", "writer-a-direct", "writer-b")
 CONSUMERS = ("consumer-a", "consumer-b")
 WORKERS = ("worker-1", "worker-2")
 PATIENCE_SECONDS = 120
-EXITS_A_ROUND = 10
+LEASE_SECONDS = 3
+EXITS_A_ROUND = 14
 
 
 async def patiently(step):
@@ -35,19 +37,19 @@ async def patiently(step):
 
 
 class Stage:
-    def __init__(self, folder, seed, database, mutants):
+    def __init__(self, folder, seed, database, mutants, outage_seconds):
         self.folder, self._seed, self._database, self._mutants = folder, seed, database, mutants
         self.ledger, self.ledgers = Ledger(folder, "storm"), Ledgers(folder)
         self.running, self.stores, self.clusters, self.run_ids = {}, {}, {}, []
         self.busy = defaultdict(asyncio.Lock)  # one fault at a time for each process
         self.hanging, self.hung = set(), defaultdict(int)
+        self.model_is_down = False
+        self.outages_due = [outage_seconds]  # only the first is this long
 
     @asynccontextmanager
     async def set(self):
         async with AsyncExitStack() as stack:
-            usage = {"input_tokens": 1, "output_tokens": OUTPUT_TOKENS}
-            script = ScriptedModel(reply(call("pay"), usage=usage), reply(say("Done."), usage=usage))
-            self._model = stack.enter_context(script.serve())
+            self._model = stack.enter_context(ScriptedModel(self._reply).serve())
             self._processes = Processes(self.folder)
             if self._database == "postgres":
                 self.clusters = {side: stack.enter_context(databases.server(self.folder, side)) for side in SIDES}
@@ -62,10 +64,20 @@ class Stage:
                 await self.at_work(f"server-{side}")
                 receiver = await stack.enter_async_context(Receiver(self._answerer(side)))
                 await receiver.subscribe(store, max_batch=50)
-            self.runs = Runs(self.stores["a"], [clerk])
+            self.runs = Runs(self.stores["a"], [clerk, poisoner])
             for name in self._commands.keys() - self.running.keys():
                 self.start(name)
             yield self
+
+    def _reply(self, request):
+        """Call the agent's one tool, then finish. Only a request that gets an answer is billed."""
+        run = re.search(rb"Bill ([\w-]+)\.", request.raw)[1].decode()
+        if self.model_is_down:
+            self.ledger.note("model_refusal", run=run)
+            return reply(say("Never sent."), faults=[fail(529, times=10**6, headers={"retry-after": "0.1"})])
+        self.ledger.note("model_call", budget=run.partition("-")[0], microdollars=CALL_MICRODOLLARS)
+        block = call(request["tools"][0]["name"]) if len(request["messages"]) == 1 else say("Done.")
+        return reply(block, usage={"input_tokens": 1, "output_tokens": OUTPUT_TOKENS})
 
     def _cast(self, ports, urls):
         client = [sys.executable, "-m", "tests.storm.clients"]
@@ -82,7 +94,8 @@ class Stage:
         }
 
     def start(self, name):
-        env = {"SUBSTRATE_TOKEN": TOKEN, "SUBSTRATE_PEER_TOKEN": TOKEN, "SUBSTRATE_LEASE_SECONDS": 2, **self._model.env}
+        env = {"SUBSTRATE_TOKEN": TOKEN, "SUBSTRATE_PEER_TOKEN": TOKEN, **self._model.env}
+        env |= {"SUBSTRATE_LEASE_SECONDS": LEASE_SECONDS, "STORM_CLOCK": "yes" if name in WORKERS else ""}
         env |= {"PYTHONPATH": f"{Path(__file__).with_name('site')}:{ROOT}", "STORM_MUTANTS": ",".join(self._mutants)}
         self.running[name] = self._processes.spawn(*self._commands[name], env=env)
         self.ledger.note("started", name=name, process=self.running[name].popen.pid)
@@ -92,7 +105,8 @@ class Stage:
         for _ in range(EXITS_A_ROUND * rounds):
             while not (ended := [name for name, each in self.running.items() if each.code not in (None, 0, -9)]):
                 await asyncio.sleep(0.1)
-            self.ledger.note("exit", name=ended[0], said=(said := self.running[ended[0]].stderr[-2000:]))
+            process = self.running[ended[0]]
+            self.ledger.note("exit", name=ended[0], process=process.popen.pid, said=(said := process.stderr[-2000:]))
             self.start(ended[0])
         raise AssertionError(f"{ended[0]} keeps ending: {said}")
 
@@ -134,12 +148,12 @@ class Stage:
         await self.stores["a"].observe(f"budget/{name}", {"limit_microdollars": calls * CALL_MICRODOLLARS})
         self.ledger.note("budget", name=name, limit=calls * CALL_MICRODOLLARS)
 
-    async def queue_run(self, budget, *, held=False):
+    async def queue_run(self, budget, *, held=False, agent="clerk"):
         self.run_ids.append(id := f"{budget}-{len(self.run_ids)}")
         if held:
             (self.folder / f"hold-{id}").touch()
-        await patiently(lambda: self.runs.start("clerk", f"Bill {id}.", id=id, budget=f"budget/{budget}", queue=True))
-        self.ledger.note("run", run=id)
+        await patiently(lambda: self.runs.start(agent, f"Bill {id}.", id=id, budget=f"budget/{budget}", queue=True))
+        self.ledger.note("run", run=id, agent=agent)
         return id
 
     async def status(self, id):
@@ -153,9 +167,6 @@ class Stage:
             await self._finish(id)
         for name in WORKERS:
             self.running[name].kill()
-        for request in self._model.requests:
-            [run] = [id for id in self.run_ids if f"Bill {id}.".encode() in request.raw]
-            self.ledger.note("model_call", budget=run.partition("-")[0], microdollars=CALL_MICRODOLLARS)
         await self.round_trip("end")
         for side, store in self.stores.items():
             await self._caught_up(f"consumer-{side}", (await store.info()).position)

@@ -11,11 +11,12 @@ LEAST_WRITES = 400  # enough for every op to meet every other, however few the f
 SECONDS_A_ROUND = 280  # a bound, far above what a round takes
 
 
-async def storm(folder, seed, *, rounds=1, database="sqlite", deck=None, mutants=()):
+async def storm(folder, seed, *, rounds=1, database="sqlite", deck=None, mutants=(), outage_seconds=0):
     """Deal every fault of the deck once a round, and leave the ledgers and databases in `folder`."""
     chance, deck = random.Random(seed), DECKS[database] if deck is None else deck
     plan = [(*fault, chance.uniform(0.2, 1.0)) for _ in range(rounds) for fault in chance.sample(deck, len(deck))]
-    async with asyncio.timeout(SECONDS_A_ROUND * rounds), Stage(folder, seed, database, mutants).set() as stage:
+    stage = Stage(folder, seed, database, mutants, outage_seconds)
+    async with asyncio.timeout(SECONDS_A_ROUND * rounds + outage_seconds), stage.set():
         stage.ledger.note("plan", seed=seed, faults=plan)
         async with asyncio.TaskGroup() as group:
             supervising = group.create_task(stage.supervise(rounds))
@@ -28,7 +29,8 @@ async def storm(folder, seed, *, rounds=1, database="sqlite", deck=None, mutants
 async def _blow(stage, plan):
     # A run makes two calls. The tight budget covers half of what its runs want, so they race for the end of it.
     await stage.open_budget("tight", calls=len(plan) + 4)
-    await stage.open_budget("ample", calls=10**6)
+    for budget in ("ample", "poison"):
+        await stage.open_budget(budget, calls=10**6)
     for budget in ("ample", "tight") * 4:
         await stage.queue_run(budget)
     for name in (*WRITERS, *CONSUMERS):

@@ -26,6 +26,7 @@ async def test_every_promise_holds_while_postgresql_fails(tmp_path):
 
 async def test_the_checker_catches_each_of_several_bugs(tmp_path):
     names = ["false-receipt", "blind-retry", "torn-array", "open-grave", "loose-pin", "late-fork", "sticky-link"]
+    names += ["no-parking"]
     await storm(tmp_path, seed=1, deck=deck_for(names, "sqlite"), mutants=names)
 
     # An array that gets past one rule may be stopped by the next, with a code that `rejections` does not expect.

@@ -7,3 +7,8 @@ if names := os.environ.get("STORM_MUTANTS"):
 
     for name in names.split(","):
         MUTANTS[name].apply()
+
+if os.environ.get("STORM_CLOCK"):
+    from tests.storm import clocks
+
+    clocks.install()
