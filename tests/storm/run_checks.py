@@ -25,12 +25,13 @@ def culprits(evidence):
 
 
 def _was_cut(evidence, id):
-    """Whether the call's process died or stood still while it had the run. If the tool never began, any may have."""
+    """Whether the call's worker died or stood still while it had the run. If the tool never began, any counts."""
     payers = {line["pid"] for line in evidence.lines("effect", "effect") if line["run"] == id}
+    suspects = payers or {line["process"] for line in evidence.told("started") if line["name"].startswith("worker")}
     cuts = [(line["process"], line["since"], line["until"]) for line in evidence.told("cut")]
     cuts += [(line["pid"], line["at"], line["at"]) for line in evidence.lines("poison", "death")]
     taken, lost = _lease_of_call(evidence, id)
-    return any((pid in payers or not payers) and since <= lost and taken <= until for pid, since, until in cuts)
+    return any(pid in suspects and since <= lost and taken <= until for pid, since, until in cuts)
 
 
 def _lease_of_call(evidence, id):
