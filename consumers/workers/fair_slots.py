@@ -29,6 +29,15 @@ class FairSlots(Slots[str]):
         """Whether a run got its slot before its budget was known, while others wait."""
         return self._served_from.get(id) == _UNKNOWN and bool(self._lanes)
 
+    def crowds_out(self, id: str) -> bool:
+        """Whether a run waits in a lane that holds at least two slots fewer than this run's. A swap then evens them."""
+        held = Counter(lane for each, lane in self._served_from.items() if each in self.busy)
+        most = held[self._served_from.get(id, _UNKNOWN)] - 2
+        return any(
+            lane != _UNKNOWN and held[lane] <= most and any(each not in self.busy for each in ids)
+            for lane, ids in self._lanes.items()
+        )
+
     def _push(self, key: str) -> None:
         if key not in self._waiting_in:
             self._waiting_in[key] = lane = self._budgets.get(key, _UNKNOWN)

@@ -18,7 +18,7 @@ from consumers.workers.fair_slots import FairSlots
 from consumers.workers.unscored import Recovery
 from consumers.workers.wakeups import Wakeups
 from harness import AgentMismatch, LeaseLost, Run, Runs, queries
-from substrate import Event, Invalid, NotFound, Unavailable
+from substrate import Event, Invalid, NotFound, RateLimited, Unavailable
 
 RETRY_SECONDS = 5
 _MOST_RETRY_SECONDS = 300
@@ -54,7 +54,7 @@ class Worker:
         self._runs, self._concurrency, self._drain_seconds = runs, concurrency, drain_seconds
         self._slots = FairSlots(concurrency, self._attend)
         self._trust = queries.Trust(runs.store, trust)
-        self._supervisor = queries.Supervisor(self._trust, patience_seconds)
+        self._supervisor = queries.Supervisor(self._trust, patience_seconds, self._slots.crowds_out)
         self._supervisor_timer: asyncio.TimerHandle | None = None
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._retries: dict[str, Iterator[float]] = {}
@@ -96,7 +96,7 @@ class Worker:
                 await self._trust.open()
                 await self._catch_up()
                 await self._wakeups.follow(position, self._notice)
-            except Unavailable as error:
+            except (Unavailable, RateLimited) as error:
                 log.warning("The store is away; trying again in %d s: %s", RETRY_SECONDS, error)
             await asyncio.sleep(RETRY_SECONDS)
 
@@ -167,7 +167,7 @@ class Worker:
         except LeaseLost as error:
             log.warning("%s", error)
         except Exception as error:
-            away = isinstance(error, Unavailable)
+            away = isinstance(error, Unavailable | RateLimited)
             log.error("Run %s was interrupted: %s", id, error, exc_info=not away and waits is None)
             self._retries[id] = waits = waits or backoff(RETRY_SECONDS, _MOST_RETRY_SECONDS)
             self._look_in(id, RETRY_SECONDS if away else next(waits))

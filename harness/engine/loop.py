@@ -23,11 +23,12 @@ from harness.record.kinds.conversation import UserMessage
 from harness.record.kinds.lifecycle import Halted
 from harness.record.progress import Check
 from harness.record.state import Call
+from harness.record.status import MODEL_OUTAGE
 from harness.runlog import evidence, inbox
 from harness.runlog.budget import OverBudget
-from harness.runlog.journal import Journal
+from harness.runlog.journal import AWAY, Journal
 from harness.text import timestamp
-from substrate import Invalid, Observation, TooLarge, Unavailable
+from substrate import Invalid, Observation, TooLarge
 
 RELEASE_SECONDS = 5
 _STORE_AWAY_SECONDS = 0.5
@@ -71,7 +72,7 @@ class Execution:
                     if await self._may_take(step):
                         await self._act(step)
                 except OverBudget as refusal:
-                    if not await self._journal.await_room(self._must_leave):
+                    if not await self._journal.await_room(self._must_stop_waiting):
                         await self._take_mail()
                         await self._halt(Halt("budget_exhausted", str(refusal)))
         except (Invalid, TooLarge) as refusal:
@@ -84,7 +85,7 @@ class Execution:
         state, step = self._journal.state, self._decide()
         paused = state.reply is not None and state.reply.stop_reason in GO_ON
         asking = isinstance(step, steps.AskModel | Check | UserMessage) and not paused
-        finishing = isinstance(step, Halt) and step.reason != "released" and not state.open_calls
+        finishing = isinstance(step, Halt) and step.reason not in ("released", MODEL_OUTAGE) and not state.open_calls
         if asking or finishing:
             await self._take_mail()
             return self._decide()
@@ -96,7 +97,7 @@ class Execution:
             return True
         try:
             return await self._oversight.is_trusted() and not self._cancelled
-        except Unavailable:
+        except AWAY:
             await self._journal.commit()
             await asyncio.sleep(_STORE_AWAY_SECONDS)
             return False
@@ -112,6 +113,11 @@ class Execution:
     def _must_leave(self) -> bool:
         yielding = self._oversight is not None and self._oversight.must_yield(self._journal.state)
         return self._cancelled or self._draining() or yielding
+
+    def _must_stop_waiting(self) -> bool:
+        if self._oversight:
+            self._oversight.lacking_room()
+        return self._must_leave()
 
     def _decide(self) -> Step:
         actor, oversight, state = self._optional_actor, self._oversight, self._journal.state
@@ -197,7 +203,7 @@ class Execution:
         if halt.until:
             halted.fields.wake_at = timestamp(halt.until)
         if await journal.conclude(halted) and self._read_mail:
-            with contextlib.suppress(Unavailable):
+            with contextlib.suppress(*AWAY):
                 await inbox.mark_read(journal.log.store, journal.log.id, journal.state.fields.messages_read)
 
     async def _unread(self) -> list[Observation]:
@@ -205,7 +211,7 @@ class Execution:
         log, after = self._journal.log, self._journal.state.fields.messages_read
         try:
             return await inbox.unread(log.store, log.id, after)
-        except Unavailable:
+        except AWAY:
             await self._journal.commit()
             return await self._journal.patiently(lambda: inbox.unread(log.store, log.id, after))
 
@@ -224,7 +230,7 @@ class Execution:
             try:
                 if await self._wait([*self._running.values(), watch], journal.lease.seconds) == {watch}:
                     watch.result()
-                    with contextlib.suppress(Unavailable):
+                    with contextlib.suppress(*AWAY):
                         await journal.read_orders()
             finally:
                 watch.cancel()

@@ -26,6 +26,7 @@ from substrate import Invalid
 
 DEFAULT_PATIENCE_SECONDS = 3600
 MAX_PATIENCE_SECONDS = 30 * 86_400
+_STALE = timedelta(minutes=5)
 STARTS_WORK = (steps.AskModel, steps.Vet, steps.Perform, steps.Reconcile, Check)
 _CULPRIT = "Three processes ended during the same turn, the last while it executed nothing else."
 
@@ -36,10 +37,12 @@ _supervising: ContextVar[tuple["Supervisor", str] | None] = ContextVar("supervis
 
 
 class Supervisor:
-    def __init__(self, trust: Trust, patience_seconds: float) -> None:
+    def __init__(self, trust: Trust, patience_seconds: float, crowds_out: Callable[[str], bool]) -> None:
+        """`crowds_out` tells whether a run holds a slot that is another budget's share."""
         if not (isinstance(patience_seconds, int | float) and 0 <= patience_seconds <= MAX_PATIENCE_SECONDS):
             raise Invalid(f"patience_seconds must be a number from 0 to {MAX_PATIENCE_SECONDS:,}.")
         self.trust = trust
+        self.crowds_out = crowds_out
         self.patience = timedelta(seconds=patience_seconds)
         self.quarantine = Quarantine()
         self._models: dict[str, ModelHealth] = {}
@@ -58,8 +61,10 @@ class Supervisor:
         model = self._models.setdefault(name, ModelHealth(name))
         if run.typed.stop:
             return Oversight(self, run.id, model, verified)  # a stop executes nothing, so it waits for nothing
-        deadline = run.available_at if awaits_model(run) else None
-        if deadline and deadline > datetime.now(UTC) and not model.admit(run.id):
+        deadline, now = run.available_at if awaits_model(run) else None, datetime.now(UTC)
+        if deadline and deadline < now - _STALE:
+            deadline = now + self.patience  # a clock is wrong, or no worker was there to try, so patience starts again
+        if deadline and deadline > now and not model.admit(run.id):
             self._turned_away.add(run.id)
             return None
         suspicion = await suspicion_of(log, run, reconcilable) if run.status == "running" else None
@@ -107,6 +112,7 @@ class Oversight:
         self._suspicion = suspicion
         self._deadline = deadline  # when patience with the model ends, if the run has already waited for it
         self._verified: int | None = verified  # the version up to which its records are trusted; None if one is not
+        self._gives_way = False
         self.alone = suspicion is not None and suspicion.degree == "alone"
 
     async def is_trusted(self) -> bool:
@@ -120,7 +126,11 @@ class Oversight:
         if self._suspicion and self._suspicion.is_cleared(state):
             self._suspicion = None
             quarantine.clear(self._id)
-        return self._verified is None or quarantine.must_yield(self._id)
+        return self._verified is None or self._gives_way or quarantine.must_yield(self._id)
+
+    def lacking_room(self) -> None:
+        """A run that only waits for its budget goes back to the queue if another budget is owed its slot."""
+        self._gives_way = self._gives_way or self._supervisor.crowds_out(self._id)
 
     def overrule(self, step: Step, state: State) -> Step:
         """The step to take in place of the one that the run would take by itself."""

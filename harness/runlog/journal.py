@@ -42,7 +42,7 @@ from substrate.backoff import delays
 
 _WATCH_SECONDS = 30
 _HEED_SECONDS = 0.25  # how soon a run that waits for room notices that its process is leaving
-_AWAY = (Unavailable, RateLimited)
+AWAY = (Unavailable, RateLimited)  # the store may answer if it is asked again
 
 _Answer = TypeVar("_Answer")
 _logger = logging.getLogger(__name__)
@@ -111,7 +111,7 @@ class Journal:
                 if watch.done():
                     watch.result()
                     watch = asyncio.create_task(self.await_order())
-                    with contextlib.suppress(*_AWAY):
+                    with contextlib.suppress(*AWAY):
                         await self.read_orders()
                 if room.done():
                     return room.result() or self.state.fields.orders != orders
@@ -139,7 +139,7 @@ class Journal:
         try:
             page = await self.log.store.events(after=self._position, entity=self.log.entity, wait=_WATCH_SECONDS)
             self._position = page.next
-        except _AWAY:
+        except AWAY:
             await asyncio.sleep(1)
 
     async def read_orders(self) -> Run:
@@ -164,7 +164,7 @@ class Journal:
         while True:
             try:
                 return await ask()
-            except _AWAY as error:
+            except AWAY as error:
                 self._unanswered += 1
                 expiry.watch_afresh()
                 if waits is None:

@@ -3,7 +3,7 @@
 import asyncio
 import weakref
 
-from harness.runlog import expiry
+from harness.runlog import expiry, strays
 from harness.runlog.budget import LIMIT, Budget, OverBudget, read_budget, spent_of
 from harness.runlog.run import Run
 from substrate import Forbidden, RateLimited, Unavailable
@@ -43,7 +43,8 @@ async def _look(budget: Budget, microdollars: int) -> bool | None:
         return False
     reserving = {"status": "running", "budget": entity, "reserved": {"$gt": 0}, "origin": info.origin}
     async for snapshot in every(store.list, "run", where=reserving):
-        run = Run.of(snapshot)
+        if strays.flaw_of(run := Run.of(snapshot)):
+            continue
         expiry.follow_lease(run.entity, run.typed.lease_expires_at)
         if run.is_held:
             lacking -= run.typed.reserved
