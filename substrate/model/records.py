@@ -192,7 +192,7 @@ class Info(Record):
     writer: Writer = Field(description="Who the caller is.")
     earlier_origins: list[str] = Field(default=[], description="Its origins before restores, oldest first.")
     has_synced: bool | None = Field(
-        default=None, description="Whether its log holds anything from a peer. An earlier server does not say."
+        default=None, description="Whether its log holds anything from a peer. Null if that is not known."
     )
 
 

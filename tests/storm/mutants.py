@@ -184,9 +184,9 @@ async def no_suspects(suspicion_of, *arguments):
 
 
 @mutant("healthy", "harness.engine.supervisor:Supervisor.__init__", ("overload", "model"))
-def no_parking(init, supervisor, trust, patience_seconds):
+def no_parking(init, supervisor, trust, patience_seconds, *others):
     """A run does not wait for its model."""
-    init(supervisor, trust, 0)
+    init(supervisor, trust, 0, *others)
 
 
 @mutant("healthy", "harness.runlog.journal:Journal.patiently", ("outage", "server-a"))
