@@ -44,8 +44,6 @@ async def false_receipt(append, engine, request):
     except Unavailable:
         if hasattr(engine, "lied") or not any(_is_a_writers(draft.write) for draft in request.drafts):
             raise
-        if any(draft.write.entity.startswith("claim/") for draft in request.drafts):
-            raise  # that lie would trip `claims` too
         engine.lied = True
         made_up = {"id": "0-1", "position": 1, "version": 1, "changed": [], "shadowed": [], "replayed": False}
         return [Receipt(entity=draft.write.entity, **made_up) for draft in request.drafts]

@@ -30,7 +30,9 @@ async def test_the_checker_catches_each_of_several_bugs(tmp_path):
     await storm(tmp_path, seed=1, deck=deck_for(names, "sqlite"), mutants=names)
 
     # An array that gets past one rule may be stopped by the next, with a code that `rejections` does not expect.
-    assert violations(Evidence(tmp_path)).keys() - {"progress", "rejections"} == {MUTANTS[name].check for name in names}
+    # The false receipt may happen to be for a claim, which then has two winners.
+    failed = violations(Evidence(tmp_path)).keys() - {"progress", "rejections", "claims"}
+    assert failed == {MUTANTS[name].check for name in names}
 
 
 def test_each_check_has_a_mutant():
